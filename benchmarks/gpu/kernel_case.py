@@ -1,0 +1,75 @@
+"""One call of one op with its right answer, in the form that onnxruntime, a launcher and the emulator can all run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+import jitney_ops
+
+Array = NDArray[Any]
+
+# Relative and absolute, for values of about 1. Other types must match exactly.
+TOLERANCES: dict[type, tuple[float, float]] = {np.float32: (1e-5, 1e-6), np.float16: (2e-3, 1e-5)}
+
+
+@dataclass(frozen=True)
+class Case:
+    node: onnx.NodeProto
+    inputs: dict[str, Array]
+    expected: list[Array]
+    output_types: list[np.dtype[Any]]
+    launcher: str
+    settings: tuple[int | float, ...]  # The launcher's arguments between its outputs and its stream.
+    bytes_moved: int  # What any kernel must read and write.
+    stock_nodes: list[onnx.NodeProto]  # The same op in standard ONNX, to compare speed with.
+
+    def blank_outputs(self) -> list[Array]:
+        """Buffers of set bits, NaN in every float type, so that a value the kernel leaves unwritten shows."""
+        outputs = [np.empty(want.shape, dtype) for want, dtype in zip(self.expected, self.output_types, strict=True)]
+        for output in outputs:
+            output.reshape(-1).view(np.uint8).fill(0xFF)
+        return outputs
+
+    def check(self, outputs: Sequence[Array]) -> None:
+        """Raises AssertionError unless `outputs` match the reference. NaN matches nothing."""
+        for got, want, dtype in zip(outputs, self.expected, self.output_types, strict=True):
+            if (got.dtype, got.shape) != (dtype, want.shape):
+                raise AssertionError(f"expected {dtype} {want.shape}, got {got.dtype} {got.shape}")
+            relative, absolute = TOLERANCES.get(dtype.type, (0, 0))
+            wrong = ~np.isclose(got.astype(want.dtype), want, relative, absolute, equal_nan=False)
+            if wrong.any():
+                first = f"{got[wrong][0]} for {want[wrong][0]} at {np.argwhere(wrong)[0].tolist()}"
+                raise AssertionError(f"{wrong.sum()} of {wrong.size} values are wrong, first {first}")
+
+    def model(self, nodes: Sequence[onnx.NodeProto] | None = None) -> onnx.ModelProto:
+        """A model of `nodes`, by default the op alone, that takes inputs of these types and ranks."""
+        inputs = [_declare(name, value.dtype, [None] * value.ndim) for name, value in self.inputs.items()]
+        outputs = [_declare(name, dtype, None) for name, dtype in zip(self.node.output, self.output_types, strict=True)]
+        graph = onnx.helper.make_graph(nodes or [self.node], self.node.op_type, inputs, outputs)
+        opsets = [onnx.helper.make_opsetid("", 18), jitney_ops.OPSET]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def _declare(name: str, dtype: np.dtype[Any], shape: list[None] | None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
+def open_session(model: onnx.ModelProto, provider: str = "CPUExecutionProvider", threads: int = 1) -> Any:
+    """A session with the op library in which every node runs on `provider`."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.register_custom_ops_library(str(jitney_ops.library_path()))
+    if provider == "CUDAExecutionProvider":
+        onnxruntime.preload_dlls()
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=[provider], enable_fallback=False
+    )
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"asked for {provider}, got {session.get_providers()}")
+    return session
