@@ -1,0 +1,25 @@
+"""Closed-loop load: each client sends its next request when the last is answered."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+SCRIPT = Path(__file__).with_suffix(".lua")
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    per_second: float  # of 200s only
+    median_ms: float
+    non_200: int
+    socket_errors: int
+
+
+def run(url: str, bodies: list[bytes], clients: int, seconds: int) -> ClosedLoop:
+    with NamedTemporaryFile() as lines:
+        Path(lines.name).write_bytes(b"\n".join(bodies))
+        options = ["--threads=1", f"--connections={clients}", f"--duration={seconds}", "--timeout=10"]
+        output = subprocess.check_output(["wrk", *options, f"--script={SCRIPT}", url, "--", lines.name])
+    return ClosedLoop(**json.loads(output.splitlines()[-1]))
