@@ -1,5 +1,8 @@
 // The mean is bound by memory: it reads each unmasked value once, for one addition, and never reads the others.
 // The order of additions does not depend on the number of rows, so a row gets the same bits in any batch.
+#include <cstring>
+#include <type_traits>
+
 #include "common/device.cuh"
 #include "masked_pool/masked_pool.h"
 
@@ -23,6 +26,8 @@ __global__ void __launch_bounds__(kMeanThreads)
     mean_kernel(const T* __restrict__ hidden, const int64_t* __restrict__ mask, T* __restrict__ pooled, int64_t tokens,
                 int64_t width, unsigned strips) {
   using Values = Pack<T, kPackSize>;
+  // Loaded as whole words: nvcc would split FP16 pairs right after each load, and so wait for it.
+  using Words = std::conditional_t<sizeof(Values) == kPackBytes, Pack<uint32_t, kPackBytes / 4>, Values>;
   constexpr int kStripWidth = kPacksPerStrip * kPackSize;
   __shared__ Pack<float, kPackSize> group_sums[kTokenGroups][kPacksPerStrip];
   __shared__ unsigned group_counts[kTokenGroups];
@@ -42,19 +47,22 @@ __global__ void __launch_bounds__(kMeanThreads)
 #pragma unroll
     for (int load = 0; load < kLoadsInFlight; ++load) {
       const int64_t token = first + load * kTokenGroups;
-      kept[load] = token < tokens && mask[token] != 0;
+      const int64_t flag = mask[token < tokens ? token : first];  // Always read, so that no branch parts the loads.
+      kept[load] = (token < tokens) & (flag != 0);
     }
-    Values loaded[kLoadsInFlight] = {};
+    Words loaded[kLoadsInFlight] = {};
 #pragma unroll
     for (int load = 0; load < kLoadsInFlight; ++load) {
       const int64_t token = first + load * kTokenGroups;
-      if (kept[load]) loaded[load] = *reinterpret_cast<const Values*>(hidden + token * width + column);
+      if (kept[load]) loaded[load] = *reinterpret_cast<const Words*>(hidden + token * width + column);
     }
 #pragma unroll
     for (int load = 0; load < kLoadsInFlight; ++load) {
       count += kept[load];
+      Values token;
+      memcpy(static_cast<void*>(&token), &loaded[load], sizeof token);
 #pragma unroll
-      for (int i = 0; i < kPackSize; ++i) sums.values[i] += static_cast<float>(loaded[load].values[i]);
+      for (int i = 0; i < kPackSize; ++i) sums.values[i] += static_cast<float>(token.values[i]);
     }
   }
   group_sums[group][pack] = sums;

@@ -49,7 +49,8 @@ uint64_t exchange(uint64_t value, unsigned source_lane);
 }  // namespace emulator
 
 template <typename... Parameters, typename... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
   gridDim = config->gridDim;
   blockDim = config->blockDim;
   if (gridDim.x == 0 || blockDim.x == 0 || blockDim.x > emulator::kMaxThreads) return cudaErrorInvalidConfiguration;
