@@ -1,0 +1,1 @@
+"""Deciding whether a model may be batched, and batching it."""

@@ -1,0 +1,200 @@
+"""Connects the policy to an event loop, a clock and a runner."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jitney_runtime.batching.collate import Collator
+from jitney_runtime.batching.execute import execute
+from jitney_runtime.batching.intake import Form
+from jitney_runtime.batching.policy import DEFAULT_PRIORITY, Policy, Ticket
+from jitney_runtime.batching.workers import Workers
+from jitney_runtime.datatypes import Tensors
+from jitney_runtime.devices.runners import Runner
+from jitney_runtime.errors import ExpiredError, NotReadyError
+from jitney_runtime.request import OnDone, Request, Result
+from jitney_runtime.stats import ModelStats, RunTime
+
+# A batch predicted to take less than this is not worth two thread switches.
+INLINE_SECONDS = 0.001
+# One inline batch that uses this much CPU sends the model to its thread for good.
+INLINE_OVERRUN_SECONDS = 0.02
+
+log = logging.getLogger(__name__)
+clock = time.monotonic
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Job(Ticket):
+    """A ticket, with what the policy never sees."""
+
+    batcher: "Batcher"
+    inputs: Tensors
+    on_done: OnDone | None  # None once answered or cancelled
+    timer: asyncio.TimerHandle | None = None
+
+    def cancel(self) -> None:
+        self.batcher.policy.remove(self)
+        self._settle()
+
+    def finish(self, result: Result) -> None:
+        if on_done := self._settle():
+            deliver(on_done, result)
+
+    def _settle(self) -> OnDone | None:
+        on_done, self.on_done = self.on_done, None
+        if self.timer is not None:
+            self.timer.cancel()
+        return on_done
+
+
+def deliver(on_done: OnDone, result: Result) -> None:
+    try:
+        on_done(result)
+    except Exception:
+        log.exception("a request's callback failed")
+
+
+class Batcher:
+    """Everything here runs on the event loop, but `_run_on_worker`."""
+
+    def __init__(self, policy: Policy[Job], collator: Collator, runner: Runner, may_run_inline: bool) -> None:
+        self.policy = policy
+        self.collator = collator
+        self.runner = runner
+        self.may_run_inline = may_run_inline
+        self.stats = ModelStats()
+        self._workers = Workers(runner.depth)
+        self._stop_workers = weakref.finalize(self, self._workers.stop)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._dispatch_is_due = False
+        self._departure_timer: asyncio.Handle | None = None
+        self._closed = False
+
+    def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnDone, admitted: bool = False) -> Job:
+        """Queue `inputs`, or raise a refusal. An `admitted` job continues work already accepted, and is not refused."""
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._adopt(loop)
+        if self._closed:
+            raise NotReadyError("the model is closed")
+        now, timeout = clock(), request.timeout
+        job = Job(
+            *form[:4],
+            now,
+            math.inf if timeout is None else now + timeout,
+            request.priority or DEFAULT_PRIORITY,
+            batcher=self,
+            inputs=inputs,
+            on_done=on_done,
+        )
+        if admitted:
+            self.policy.add(job)
+        else:
+            self.policy.admit(job)
+        if timeout is not None:
+            job.timer = loop.call_later(timeout, self._expire, job)
+        if not self._dispatch_is_due and self.policy.running < self.runner.depth:
+            # Not at once: the requests that the loop has already read join this batch.
+            self._dispatch_is_due = True
+            loop.call_soon(self._dispatch)
+        return job
+
+    def close(self) -> None:
+        """Fail whoever waits, and block until the running batches end."""
+        self._closed = True
+        for job in self._drain():
+            job.finish(NotReadyError("the model was closed before this request ran"))
+        self._stop_workers()
+        self._workers.join()
+
+    def _adopt(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._loop is not None and not self._loop.is_closed():
+            raise RuntimeError("a model serves one event loop at a time")
+        self._drain()
+        self._loop, self._dispatch_is_due, self._departure_timer = loop, False, None
+        self.policy.running = 0
+
+    def _drain(self) -> list[Job]:
+        waiting = self.policy.waiting()
+        for job in waiting:
+            self.policy.remove(job)
+        return waiting
+
+    def _expire(self, job: Job) -> None:
+        if self.policy.remove(job):
+            job.finish(_expired(job))
+
+    def _dispatch(self) -> None:
+        self._dispatch_is_due = False
+        if self._departure_timer is not None:
+            self._departure_timer.cancel()
+            self._departure_timer = None
+        policy, loop, now = self.policy, asyncio.get_running_loop(), clock()
+        departure = policy.departure()
+        if policy.running >= self.runner.depth or departure == math.inf:
+            return
+        if departure > now:
+            # Timers count in milliseconds, so a shorter wait polls the sockets once and looks again.
+            delay = departure - now
+            self._departure_timer = loop.call_later(delay if delay >= 0.001 else 0, self._dispatch)
+            return
+        batch, expired = policy.take(now)
+        if batch:
+            self._start(loop, batch, now)
+        for job in expired:
+            job.finish(_expired(job))
+
+    def _start(self, loop: asyncio.AbstractEventLoop, batch: list[Job], now: float) -> None:
+        observe_wait = self.stats.queue_seconds.observe
+        for job in batch:
+            observe_wait(now - job.arrival)
+        requests, rows = [job.inputs for job in batch], [job.rows for job in batch]
+        if not self._is_cheap(batch[0], sum(rows)):
+            self._workers.start(lambda: self._run_on_worker(loop, batch, requests, rows))
+            if self.policy.running < self.runner.depth:
+                self._dispatch()
+            return
+        # CPU time, because being descheduled is not the model's doing.
+        started = time.thread_time()
+        results, runs = execute(self.collator, self.runner.run, requests, rows)
+        if time.thread_time() - started > INLINE_OVERRUN_SECONDS:
+            self.may_run_inline = False
+        self._finish(batch, results, runs)
+
+    def _is_cheap(self, lead: Job, rows: int) -> bool:
+        if not self.may_run_inline or lead.key is None:
+            return False
+        return self.policy.costs.predict(rows * lead.width) < INLINE_SECONDS
+
+    def _run_on_worker(
+        self, loop: asyncio.AbstractEventLoop, batch: list[Job], requests: list[Tensors], rows: list[int]
+    ) -> None:
+        results, runs = execute(self.collator, self.runner.run, requests, rows)
+        with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
+            loop.call_soon_threadsafe(self._finish, batch, results, runs)
+
+    def _finish(self, batch: list[Job], results: Sequence[Result], runs: list[RunTime]) -> None:
+        policy = self.policy
+        for run in runs:
+            self.stats.record(run)
+            policy.costs.observe(run.work, run.compute)
+        policy.finish()
+        if policy.is_full and not self.may_run_inline:
+            # Nothing is gained by waiting, so the device works while the answers are written.
+            self._dispatch()
+        for job, result in zip(batch, results, strict=True):
+            job.finish(result)
+        policy.note_answers(clock())
+        if policy.tickets and not self._dispatch_is_due:
+            self._dispatch_is_due = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
+
+def _expired(job: Job) -> ExpiredError:
+    return ExpiredError(f"the request's timeout of {job.deadline - job.arrival:.3g} s passed while it was queued")

@@ -1,0 +1,177 @@
+"""Decides at load how a model's variable lengths are padded, if at all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jitney_runtime.batching.audit import AuditError, require_same
+from jitney_runtime.batching.collate import Collator, Run
+from jitney_runtime.batching.layout import Layout, LayoutError
+from jitney_runtime.batching.padding import OutputLength, Padding
+from jitney_runtime.batching.samples import Sampler, Style
+from jitney_runtime.datatypes import BYTES
+from jitney_runtime.errors import InvalidRequestError, LoadError, quote, suggest
+from jitney_runtime.graph.signature import VARIABLE, Signature, TensorSpec
+from jitney_runtime.repository.config import PaddingConfig
+
+MAX_STRIDE = 32
+
+
+def automatic_padding(run: Run, layout: Layout, sampler: Sampler, tolerance: float) -> Padding | None:
+    """None if the model has no mask. Raises AuditError if it has one, and padding is not harmless even so."""
+    specs = sampler.signature.inputs
+    axes = {}
+    for name, batch_axis in layout.batched_inputs.items():
+        lengths = [axis for axis in specs[name].variable_axes if axis != batch_axis]
+        if len(lengths) == 1 and specs[name].datatype is not BYTES:
+            axes[name] = lengths[0]
+    mask = next((name for name in axes if specs[name].is_mask and len(specs[name].shape or ()) == 2), None)
+    if mask is None:
+        return None
+    if Padding(axes, {}).length(sampler.smallest()) is None:
+        raise AuditError("its inputs have lengths of their own")
+    padding = Padding(axes, dict.fromkeys(axes, 0), mask=mask, outputs=_output_lengths(run, sampler))
+    audit_padding(run, Collator(layout, padding), sampler, tolerance)
+    # Zeros often leak unnoticed, through a maximum or a sum. If the mask really hides the filler, any filler will do.
+    loud = {name: _loud_filler(specs[name], sampler) for name in axes}
+    audit_padding(run, Collator(layout, replace(padding, values=loud)), sampler, tolerance)
+    return padding
+
+
+def _loud_filler(spec: TensorSpec, sampler: Sampler) -> float:
+    if spec.is_mask:
+        return 0
+    if spec.name in sampler.index_ranges:
+        return int(min(sampler.index_ranges[spec.name].highest, np.iinfo(spec.datatype.dtype).max))
+    return 30 if spec.datatype.is_float else 1
+
+
+def audit_padding(run: Run, collator: Collator, sampler: Sampler, tolerance: float) -> None:
+    longest = sampler.make(1, seed=1)
+    trials: list[tuple[int, Style]] = [(sampler.length - 1, "signed"), (sampler.length // 2 + 1, "typical")]
+    for length, style in trials:
+        short = sampler.make(1, style, length, seed=2)
+        try:
+            alone = collator.run(run, [short], [1])[0][0]
+            padded = collator.run(run, [short, longest], [1, 1])[0][0]
+        except (InvalidRequestError, LayoutError) as error:
+            raise AuditError(f"a padded trial failed: {error}") from error
+        require_same(alone, padded, tolerance, f"when length {length} is padded to {sampler.length}")
+
+
+def owners_padding(
+    config: PaddingConfig, run: Run, signature: Signature, layout: Layout | None, sampler: Sampler | None
+) -> Padding:
+    for name in config.axes:
+        if name not in config.values and name not in signature.outputs:
+            known = [*config.values, *signature.outputs]
+            raise LoadError(f"padding.axes: {quote(name)} is not a padded input or an output; {suggest(name, known)}")
+    fixed = None if config.length == "longest" else config.length
+    axes = {}
+    for name, value in config.values.items():
+        if name not in signature.inputs or signature.inputs[name].optional:
+            known = [spec.name for spec in signature.required]
+            raise LoadError(f"padding.values: {quote(name)} is not a required input; {suggest(name, known)}")
+        _check_value(signature.inputs[name], value, sampler)
+        axes[name] = _length_axis(signature.inputs[name], config, layout)
+    padding = Padding(axes, config.values, config.side == "left", fixed, config.max_length, config.truncate)
+    if any(axis not in signature.inputs[name].variable_axes for name, axis in axes.items()):
+        return replace(padding, outputs=_declared_lengths(signature, config, layout))
+    if sampler is None:
+        raise LoadError("padding: no valid input could be made, so the outputs' lengths are unknown")
+    try:
+        return replace(padding, outputs=_output_lengths(run, sampler))
+    except AuditError as error:
+        raise LoadError(f"padding: {error}") from error
+
+
+def _check_value(spec: TensorSpec, value: float | str, sampler: Sampler | None) -> None:
+    problem = f"padding.values: {value!r} is not a valid {spec.datatype.name} for {quote(spec.name)}"
+    if isinstance(value, str) != (spec.datatype is BYTES):
+        raise LoadError(problem)
+    try:
+        with np.errstate(over="raise"):
+            held = np.array([value], spec.datatype.dtype)
+        if sampler and spec.name in sampler.index_ranges:
+            sampler.index_ranges[spec.name].check(spec.name, held)
+    except (OverflowError, FloatingPointError, InvalidRequestError) as error:
+        raise LoadError(f"{problem}: {error}") from error
+    if not spec.datatype.is_float and held[0] != value:
+        raise LoadError(problem)
+
+
+def _length_axis(spec: TensorSpec, config: PaddingConfig, layout: Layout | None) -> int:
+    shape = spec.shape or ()
+    batch_axis = layout.input_axes[spec.name] if layout else 0 if len(shape) > 1 else None
+    named = config.axes.get(spec.name)
+    possible = [axis for axis, size in enumerate(shape) if size == VARIABLE and (axis != batch_axis or axis == named)]
+    if not possible or named is not None:
+        possible += [axis for axis, size in enumerate(shape) if size == config.length and axis != batch_axis]
+    possible = [axis for axis in possible if named in (None, axis) and not (layout and axis == batch_axis)]
+    if len(possible) != 1:
+        fix = "name one under padding.axes" if possible else "it needs a variable axis, or one of the fixed length"
+        raise LoadError(f"padding: {spec} has {len(possible)} axes that could be its length; {fix}")
+    return possible[0]
+
+
+def _declared_lengths(
+    signature: Signature, config: PaddingConfig, layout: Layout | None
+) -> dict[str, list[OutputLength]]:
+    """A graph of fixed length cannot be run at another, so its outputs' length axes are read from their shapes."""
+    lengths = {}
+    for name, spec in signature.outputs.items():
+        shape, batch_axis = spec.shape or (), layout.output_axes[name] if layout else 0
+        matching = [axis for axis, size in enumerate(shape) if size in (config.length, VARIABLE) and axis != batch_axis]
+        if name in config.axes:
+            if config.axes[name] not in (None, *matching):
+                raise LoadError(f"padding.axes: axis {config.axes[name]} of {spec} does not have the fixed length")
+            matching = [axis for axis in matching if axis == config.axes[name]]
+        elif matching and (len(matching) > 1 or len(shape) < 3 or shape[matching[0]] == VARIABLE):
+            raise LoadError(f"padding: {spec} may have a length axis; name it under padding.axes, or null for none")
+        lengths[name] = [OutputLength(axis) for axis in matching]
+    return lengths
+
+
+def _output_lengths(run: Run, sampler: Sampler) -> dict[str, list[OutputLength]]:
+    """Run at several lengths, and see which axes follow."""
+    base = sampler.length
+    # A few lengths settle the usual case. A strided output needs two whole strides.
+    for lengths, strides in (
+        ((base, base - 1, base // 2 + 1), 1),
+        (range(base, base + 2 * MAX_STRIDE + 1), MAX_STRIDE),
+    ):
+        try:
+            rows = sampler.fixed_rows or 1
+            runs = [run(sampler.make(rows, length=length)) for length in lengths]
+        except InvalidRequestError as error:
+            raise AuditError(f"it does not run at other lengths ({error})") from error
+        shapes = {name: [outputs[name].shape for outputs in runs] for name in runs[0]}
+        if (fitted := _fit_all(shapes, lengths, strides)) is not None:
+            return fitted
+    raise AuditError("its outputs' shapes do not follow the input's length in a way that can be trimmed")
+
+
+def _fit_all(
+    shapes: Mapping[str, list[tuple[int, ...]]], lengths: Sequence[int], max_stride: int
+) -> dict[str, list[OutputLength]] | None:
+    fitted: dict[str, list[OutputLength]] = {name: [] for name in shapes}
+    for name, seen in shapes.items():
+        if len(set(map(len, seen))) > 1:
+            return None
+        for axis, sizes in enumerate(zip(*seen, strict=True)):
+            if len(set(sizes)) > 1:
+                if (found := _fit(axis, lengths, sizes, max_stride)) is None:
+                    return None
+                fitted[name].append(found)
+    return fitted
+
+
+def _fit(axis: int, lengths: Sequence[int], sizes: Sequence[int], max_stride: int) -> OutputLength | None:
+    gain = max(1, abs(sizes[1] - sizes[0]))
+    for stride in range(1, max_stride + 1):
+        for remainder in range(stride):
+            guess = OutputLength(axis, gain, sizes[0] * stride + remainder - lengths[0] * gain, stride)
+            if all(guess.size(length) == size for length, size in zip(lengths, sizes, strict=True)):
+                return guess
+    return None

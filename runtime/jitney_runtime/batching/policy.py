@@ -1,0 +1,238 @@
+"""Who runs next, and with whom. A pure state machine: time is an argument, and tickets carry no tensors."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Generic, TypeVar
+
+from jitney_runtime.batching.costs import CostModel
+from jitney_runtime.errors import ExpiredError, OverloadedError
+
+DEFAULT_PRIORITY = 3
+# One batch in this many is led by the oldest ticket, whatever its priority.
+FAIR_TURN = 8
+# A queue this short is never refused as too slow, so that a slow model still takes an ordinary crowd of callers.
+ALWAYS_ADMITTED_ROWS = 128
+# How many waiting tickets are searched for similar lengths.
+LENGTH_WINDOW = 256
+
+
+@dataclass(frozen=True)
+class BatchLimits:
+    max_rows: int = 1
+    max_work: int = 2**28
+    max_delay: float = 0.0
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    max_rows: int = 8192
+    max_bytes: int = 2**30
+    max_seconds: float = 5.0
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    rows: int
+    width: int  # bytes in a row; tickets of one key and different widths are padded to the widest
+    nbytes: int
+    key: Hashable  # only tickets with equal keys share a batch; None shares with nobody
+    arrival: float
+    deadline: float = math.inf
+    priority: int = DEFAULT_PRIORITY
+
+
+T = TypeVar("T", bound=Ticket)
+
+
+class Policy(Generic[T]):
+    """A ticket that `add` accepts leaves exactly once: through `remove`, or through `take` as run or expired."""
+
+    def __init__(self, limits: BatchLimits, queue_limits: QueueLimits, costs: CostModel) -> None:
+        self.limits = limits
+        self.queue_limits = queue_limits
+        self.costs = costs
+        self.tickets = 0
+        self.rows = 0
+        self.nbytes = 0
+        self.held = 0
+        self.running = 0
+        self._groups: dict[tuple[int, Hashable], OrderedDict[T, None]] = {}
+        self._work_by_priority: dict[int, int] = {}
+        self._batches = 0
+        self._had_company = False
+        self._last_event = -math.inf
+
+    def check_room(self) -> None:
+        """Any request fits below the limits, so that a large one cannot be starved by small ones."""
+        limits = self.queue_limits
+        if (rows := self.rows + self.held) >= limits.max_rows:
+            raise OverloadedError(f"the queue is full: {rows} rows wait, and the limit is {limits.max_rows}")
+        if self.nbytes >= limits.max_bytes:
+            raise OverloadedError(f"the queue is full: it holds {self.nbytes} bytes of {limits.max_bytes}")
+
+    def admit(self, ticket: T) -> None:
+        """Add a new caller's ticket, or raise the reason not to."""
+        self.check_room()
+        if self.rows >= ALWAYS_ADMITTED_ROWS or ticket.deadline != math.inf:
+            ahead = sum(work for priority, work in self._work_by_priority.items() if priority <= ticket.priority)
+            wait = self.costs.at_best(ahead)
+            if ticket.arrival + wait > ticket.deadline:
+                raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
+            if self.rows >= ALWAYS_ADMITTED_ROWS and wait > self.queue_limits.max_seconds:
+                raise OverloadedError(
+                    f"the queue is full: it would take {wait:.3g} s, and the limit is {self.queue_limits.max_seconds:g}"
+                )
+        self.add(ticket)
+
+    def add(self, ticket: T) -> None:
+        priority = ticket.priority
+        group = self._groups.get((priority, ticket.key))
+        if group is None:
+            group = self._groups[priority, ticket.key] = OrderedDict()
+        group[ticket] = None
+        self.tickets += 1
+        self.rows += ticket.rows
+        self.nbytes += ticket.nbytes
+        self._work_by_priority[priority] = self._work_by_priority.get(priority, 0) + ticket.rows * ticket.width
+        self._last_event = ticket.arrival
+
+    def remove(self, ticket: T) -> bool:
+        """False if the ticket was not waiting."""
+        priority = ticket.priority
+        group = self._groups.get((priority, ticket.key))
+        if group is None or ticket not in group:
+            return False
+        del group[ticket]
+        if not group:
+            del self._groups[priority, ticket.key]
+        self.tickets -= 1
+        self.rows -= ticket.rows
+        self.nbytes -= ticket.nbytes
+        if work := self._work_by_priority.pop(priority, 0) - ticket.rows * ticket.width:
+            self._work_by_priority[priority] = work
+        return True
+
+    def hold(self, nbytes: int) -> None:
+        """Count a request that waits outside the queue, behind its sequence's earlier ones, against the limits."""
+        self.check_room()
+        self.held += 1
+        self.nbytes += nbytes
+
+    def release(self, nbytes: int) -> None:
+        self.held -= 1
+        self.nbytes -= nbytes
+
+    def waiting(self) -> list[T]:
+        return list(chain.from_iterable(self._groups.values()))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a whole batch is waiting."""
+        return self.rows >= self.limits.max_rows or sum(self._work_by_priority.values()) >= self.limits.max_work
+
+    def departure(self) -> float:
+        """When the next batch should leave, if the device has room. Infinity: not until something changes."""
+        if not self.tickets:
+            return math.inf
+        if self.is_full:
+            return -math.inf
+        if self.running:
+            # A batch staged behind a running one can take no latecomer, so only a full one goes early.
+            return math.inf
+        if self.limits.max_delay:
+            heads = [next(iter(group)) for group in self._groups.values()]
+            return min(min(head.arrival + self.limits.max_delay, _halfway(head)) for head in heads)
+        if not self._had_company:
+            return -math.inf
+        return self._linger()
+
+    def _linger(self) -> float:
+        """One more ticket saves a run's overhead, and waiting for it costs everyone here: wait while that pays."""
+        return self._last_event + self.costs.overhead / (self.tickets + 1)
+
+    def take(self, now: float) -> tuple[list[T], list[T]]:
+        """The next batch, and the tickets found expired on the way. Call `finish` for a batch that is not empty."""
+        expired: list[T] = []
+        while self._groups:
+            chosen = self._choose()
+            late = [ticket for ticket in chosen if ticket.deadline < now]
+            for ticket in late or chosen:
+                self.remove(ticket)
+            if not late:
+                self._batches += 1
+                self.running += 1
+                self._had_company = len(chosen) > 1 or self.tickets > 0
+                return chosen, expired
+            expired += late
+        return [], expired
+
+    def finish(self) -> None:
+        self.running -= 1
+
+    def note_answers(self, now: float) -> None:
+        """Callers who have just been answered are the likeliest to come back."""
+        self._last_event = now
+
+    def _choose(self) -> list[T]:
+        heads = [next(iter(group)) for group in self._groups.values()]
+        if self._batches % FAIR_TURN == FAIR_TURN - 1:
+            lead = min(heads, key=lambda head: head.arrival)
+        else:
+            lead = min(heads, key=lambda head: (head.priority, head.arrival))
+        if lead.key is None:
+            return [lead]
+        others = sorted(head.priority for head in heads if head.key == lead.key and head is not lead)
+        waiting = chain.from_iterable(self._groups[priority, lead.key] for priority in (lead.priority, *others))
+        window = list(islice(waiting, max(LENGTH_WINDOW, self.limits.max_rows)))
+        if all(ticket.width == lead.width for ticket in window):
+            return self._fill(window, 0, lead.width) or [lead]
+        return self._choose_by_length(lead, window)
+
+    def _fill(self, tickets: Iterable[T], rows_taken: int, width: int) -> list[T]:
+        """The tickets that fit, in order, beside `rows_taken` rows."""
+        room = self.rows_that_fit(width) - rows_taken
+        fitting = []
+        for ticket in tickets:
+            if ticket.rows <= room:
+                fitting.append(ticket)
+                room -= ticket.rows
+        return fitting
+
+    def rows_that_fit(self, width: int) -> int:
+        return max(1, min(self.limits.max_rows, self.limits.max_work // max(width, 1)))
+
+    def _choose_by_length(self, lead: T, window: list[T]) -> list[T]:
+        """Grow the batch outwards from the lead's length, for as long as padding costs less than another run."""
+        by_width: dict[int, list[T]] = {}
+        for ticket in window:
+            by_width.setdefault(ticket.width, []).append(ticket)
+        shorter = sorted(width for width in by_width if width < lead.width)
+        longer = sorted((width for width in by_width if width > lead.width), reverse=True)
+        batch = self._fill(by_width[lead.width], 0, lead.width) or [lead]
+        rows, width = sum(ticket.rows for ticket in batch), lead.width
+        while True:
+            options = [
+                (self._saving(rows, width, joining), side, joining)
+                for side in (shorter, longer)
+                if side and (joining := self._fill(by_width[side[-1]], rows, max(width, side[-1])))
+            ]
+            saving, side, joining = max(options, key=lambda option: option[0], default=(0.0, [], []))
+            if saving <= 0:
+                return batch
+            batch += joining
+            rows += sum(ticket.rows for ticket in joining)
+            width = max(width, side.pop())
+
+    def _saving(self, rows: int, width: int, joining: list[T]) -> float:
+        predict = self.costs.predict
+        more_rows, their_width = sum(ticket.rows for ticket in joining), joining[0].width
+        apart = predict(rows * width) + predict(more_rows * their_width)
+        return apart - predict((rows + more_rows) * max(width, their_width))
+
+
+def _halfway(ticket: Ticket) -> float:
+    """A delay must not use up a ticket's timeout."""
+    return (ticket.arrival + ticket.deadline) / 2

@@ -1,0 +1,165 @@
+"""Keeps a stateful model's state between the requests of each sequence."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from jitney_runtime.batching.batcher import Batcher, clock, deliver
+from jitney_runtime.datatypes import BYTES, Tensors
+from jitney_runtime.errors import (
+    ExpiredError,
+    InvalidRequestError,
+    JitneyError,
+    LoadError,
+    OverloadedError,
+    quote,
+    quote_all,
+    suggest,
+)
+from jitney_runtime.graph.signature import Signature
+from jitney_runtime.repository.config import SequenceConfig
+from jitney_runtime.request import Cancellable, OnDone, Request, Result
+
+# Queues a request, and whether it was admitted earlier.
+Enqueue = Callable[[Request, OnDone, bool], Cancellable]
+
+
+@dataclass(eq=False)
+class _Sequence:
+    id: int | str
+    state: Tensors | None = None  # None before the first answer, and after the last
+    steps: "deque[_Step]" = field(default_factory=deque)  # only the first is with the batcher
+    idle_timer: asyncio.TimerHandle | None = None
+
+
+@dataclass(eq=False)
+class _Step:
+    owner: "Sequences"
+    sequence: _Sequence
+    request: Request
+    on_done: OnDone
+    arrival: float
+    job: Cancellable | None = None
+
+    def cancel(self) -> None:
+        self.owner.cancel(self)
+
+
+class Sequences:
+    """A sequence's state moves on only when a step is answered, so a failed or cancelled step can be sent again."""
+
+    def __init__(self, config: SequenceConfig, signature: Signature, batcher: Batcher, enqueue: Enqueue) -> None:
+        self._config = config
+        self._signature = signature
+        self._from_caller = signature.without_inputs(config.state)
+        self._batcher = batcher
+        self._enqueue = enqueue
+        self._live: dict[int | str, _Sequence] = {}
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def submit(self, request: Request, on_done: OnDone) -> Cancellable:
+        if request.sequence_id is None:
+            raise InvalidRequestError(
+                f"the model keeps state ({quote_all(self._config.state)}), so a request needs the parameter sequence_id"
+            )
+        self._from_caller.check(request.inputs)
+        sequence = self._live.get(request.sequence_id) or self._open(request.sequence_id, request)
+        step = _Step(self, sequence, request, on_done, clock())
+        if sequence.steps:
+            self._batcher.policy.hold(_nbytes(step))
+        else:
+            self._start(step, admitted=False)
+        sequence.steps.append(step)
+        self._live[sequence.id] = sequence
+        if sequence.idle_timer:
+            sequence.idle_timer.cancel()
+        return step
+
+    def cancel(self, step: _Step) -> None:
+        if step not in step.sequence.steps:
+            return
+        step.sequence.steps.remove(step)
+        if step.job is None:
+            self._batcher.policy.release(_nbytes(step))
+        else:
+            step.job.cancel()
+            self._advance(step.sequence)
+
+    def _open(self, sequence_id: int | str, request: Request) -> _Sequence:
+        if request.sequence_start and len(self._live) >= self._config.max_sequences:
+            raise OverloadedError(f"{len(self._live)} sequences are open, which is the model's limit")
+        return _Sequence(sequence_id)
+
+    def _start(self, step: _Step, admitted: bool) -> None:
+        request = step.request
+        state = self._initial_state(request.inputs) if request.sequence_start else step.sequence.state
+        if state is None:
+            raise InvalidRequestError(
+                f"sequence {quote(str(request.sequence_id))} is not open: it never started, has ended, or was idle for "
+                f"{self._config.idle_seconds:g} s; set sequence_start on a sequence's first request"
+            )
+        timeout = request.timeout
+        if admitted and timeout is not None and (timeout := timeout - (clock() - step.arrival)) <= 0:
+            raise ExpiredError("the request's timeout passed while it waited for its sequence's earlier requests")
+        with_state = replace(request, inputs=request.inputs | state, timeout=timeout)
+        step.job = self._enqueue(with_state, lambda result: self._on_answer(step, result), admitted)
+
+    def _on_answer(self, step: _Step, result: Result) -> None:
+        sequence = step.sequence
+        sequence.steps.popleft()
+        if not isinstance(result, Exception):
+            # Copied, or the state would keep its whole batch alive.
+            state = {name: result[output].copy() for name, output in self._config.state.items()}
+            sequence.state = None if step.request.sequence_end else state
+        self._advance(sequence)
+        deliver(step.on_done, result)
+
+    def _advance(self, sequence: _Sequence) -> None:
+        loop = asyncio.get_running_loop()
+        if sequence.steps:
+            step = sequence.steps[0]
+            self._batcher.policy.release(_nbytes(step))
+            try:
+                self._start(step, admitted=True)
+            except JitneyError as error:
+                step.job = loop.call_soon(self._on_answer, step, error)
+        elif sequence.state is None:
+            del self._live[sequence.id]
+        else:
+            sequence.idle_timer = loop.call_later(self._config.idle_seconds, self._live.pop, sequence.id)
+
+    def _initial_state(self, inputs: Tensors) -> Tensors:
+        """Zeros, with the request's rows. Any other variable axis, such as a cache's length, starts empty."""
+        layout = self._batcher.collator.layout
+        axes = layout.batched_inputs if layout else {}
+        rows = next((inputs[name].shape[axis] for name, axis in axes.items() if name in inputs), 1)
+        state = {}
+        for name in self._config.state:
+            spec = self._signature.inputs[name]
+            batch_axis = axes.get(name) if layout else next(iter(spec.variable_axes), None)
+            shape = [rows if axis == batch_axis else max(size, 0) for axis, size in enumerate(spec.shape or ())]
+            state[name] = np.full(shape, "" if spec.datatype is BYTES else 0, spec.datatype.dtype)
+        return state
+
+
+def check_state(config: SequenceConfig, signature: Signature) -> None:
+    for input_name, output_name in config.state.items():
+        for role, name, known in (("input", input_name, signature.inputs), ("output", output_name, signature.outputs)):
+            if name not in known:
+                raise LoadError(f"sequence.state: the model has no {role} {quote(name)}; {suggest(name, known)}")
+        taken, given = signature.inputs[input_name], signature.outputs[output_name]
+        if (
+            taken.shape is None
+            or taken.datatype is not given.datatype
+            or len(given.shape or taken.shape) != len(taken.shape)
+        ):
+            raise LoadError(f"sequence.state: output {given} cannot be the next value of input {taken}")
+
+
+def _nbytes(step: _Step) -> int:
+    return sum(array.nbytes for array in step.request.inputs.values())

@@ -1,0 +1,54 @@
+"""How much CPU and memory this process may really use. onnxruntime looks only at the host."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = cpu_quota()
+    # Rounded down: threads past the quota get the whole process throttled.
+    return allowed if quota is None else max(1, min(allowed, math.floor(quota)))
+
+
+def cpu_quota(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgroup")) -> float | None:
+    """The tightest CPU quota, in cores, on this process's cgroup and its parents."""
+    quotas = []
+    for folder in _cgroups("cpu", root, membership):
+        limit = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        if len(limit) == 2 and limit[0].isdigit():
+            quotas.append(int(limit[0]) / int(limit[1]))
+    return min(quotas, default=None)
+
+
+def free_memory(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgroup")) -> int:
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroups("memory", root, membership):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            # The cgroup's own usage figure counts page cache, which the kernel gives back.
+            free.append(int(limit[0]) - psutil.Process().memory_info().rss)
+    return max(0, min(free))
+
+
+def _cgroups(controller: str, root: Path, membership: Path) -> list[Path]:
+    folders = []
+    for line in _words(membership):
+        _, controllers, path = line.split(":", 2) if line.count(":") >= 2 else ("", "other", "")
+        if controllers == "" or controller in controllers.split(","):
+            mount = root / controller if controllers else root
+            own = Path(path.lstrip("/"))
+            folders += [mount / part for part in (own, *own.parents)]
+    return folders
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,69 @@
+"""What a runner needs from a device, and the CPU's version of it."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from jitney_runtime.datatypes import Array
+from jitney_runtime.devices import cores
+
+T = TypeVar("T")
+
+
+class Buffer(Protocol):
+    """Bytes at a fixed address, freed when the last reference goes."""
+
+    address: int
+
+
+class Device(Protocol):
+    kind: str  # "cpu" or "cuda"
+    index: int
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Do `work` with the device to itself. The methods below are called only inside it."""
+
+    def free_memory(self) -> int: ...
+
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    def allocate_staging(self, nbytes: int) -> Array:
+        """Host bytes that the device copies from and to at full speed."""
+
+    def upload(self, target: Buffer, source: Array) -> None: ...
+
+    def download(self, target: Array, source: Buffer) -> None: ...
+
+
+class _HostBuffer:
+    def __init__(self, nbytes: int) -> None:
+        self._bytes = np.empty(nbytes, np.uint8)
+        self.address = int(self._bytes.ctypes.data)
+
+
+class Cpu:
+    kind = "cpu"
+    index = 0
+
+    def __str__(self) -> str:
+        return "cpu"
+
+    def call(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def free_memory(self) -> int:
+        return cores.free_memory()
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return _HostBuffer(nbytes)
+
+    def allocate_staging(self, nbytes: int) -> Array:
+        return np.empty(nbytes, np.uint8)
+
+    def upload(self, target: Buffer, source: Array) -> None:
+        ctypes.memmove(target.address, source.ctypes.data, source.nbytes)
+
+    def download(self, target: Array, source: Buffer) -> None:
+        ctypes.memmove(target.ctypes.data, source.address, target.nbytes)

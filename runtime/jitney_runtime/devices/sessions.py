@@ -1,0 +1,81 @@
+"""Creates onnxruntime sessions that do what was asked or fail, and explains their errors."""
+
+import re
+import threading
+
+import onnxruntime
+
+import jitney_ops
+from jitney_runtime.devices.device import Device
+from jitney_runtime.errors import DeviceError, InvalidRequestError, JitneyError, LoadError, shorten
+from jitney_runtime.graph.files import Graph
+
+FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
+_DEVICE_FAULT = re.compile(r"\b(CUDA|CUDNN|CUBLAS|CUFFT|CURAND) (failure|error)")
+_creating = threading.Lock()
+
+
+def create_session(graph: Graph, device: Device, threads: int, cuda_graphs: bool) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # onnxruntime would keep a memory plan for every input shape it has ever seen.
+    options.enable_mem_pattern = False
+    if any(opset.domain == jitney_ops.DOMAIN for opset in graph.proto.opset_import):
+        options.register_custom_ops_library(str(jitney_ops.library_path()))
+    if graph.rewritten:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(graph.path.parent))
+    provider, settings = _provider(device, cuda_graphs)
+    try:
+        with _creating:
+            session = onnxruntime.InferenceSession(
+                graph.proto.SerializeToString() if graph.rewritten else graph.path,
+                options,
+                providers=[(provider, settings)],
+                enable_fallback=False,
+            )
+    except Exception as error:
+        repair = "; generate that locale with `locale-gen`" if "locale" in str(error) else ""
+        raise LoadError(f"onnxruntime cannot load {graph.path}: {_plain_words(error)}{repair}") from error
+    # When CUDA fails to start, onnxruntime carries on with the CPU, whatever `enable_fallback` says.
+    if provider not in session.get_providers():
+        raise DeviceError(f"onnxruntime could not start on {device}; `jitney doctor` shows the cause and the repair")
+    return session
+
+
+def run_options(cuda_graph: int = -1) -> onnxruntime.RunOptions:
+    """`cuda_graph` names the graph to capture or replay, in a session that captures; -1 runs eagerly."""
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = FATAL_ONLY
+    options.add_run_config_entry("gpu_graph_id", str(cuda_graph))
+    return options
+
+
+def run_error(error: Exception) -> JitneyError:
+    if isinstance(error, JitneyError):
+        return error
+    if _DEVICE_FAULT.search(str(error)):
+        return DeviceError(f"the device failed: {_plain_words(error)}")
+    return InvalidRequestError(f"the model failed on this input: {_plain_words(error)}")
+
+
+def _provider(device: Device, cuda_graphs: bool) -> tuple[str, dict[str, str]]:
+    if device.kind == "cpu":
+        return "CPUExecutionProvider", {}
+    return "CUDAExecutionProvider", {
+        "device_id": str(device.index),
+        # The exhaustive search would run again for every new batch size.
+        "cudnn_conv_algo_search": "HEURISTIC",
+        # TF32 keeps 10 bits of each FP32 operand, which is far outside the tolerance that batching promises.
+        "use_tf32": "0",
+        "enable_cuda_graph": str(int(cuda_graphs)),
+    }
+
+
+def _plain_words(error: Exception) -> str:
+    """onnxruntime's message without its status code, source locations and C++ signatures."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", shorten(str(error), 4000))
+    text = re.sub(r"/onnxruntime_src/\S+:\d+ .*?\)( const)?( \[with [^\]]*\])? ", "", text)
+    return shorten(" ".join(text.replace("Non-zero status code returned while running ", "").split()), 600)

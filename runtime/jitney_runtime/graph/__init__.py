@@ -1,0 +1,1 @@
+"""ONNX in, ONNX out: reading, describing and rewriting graphs."""

@@ -1,0 +1,1 @@
+"""Follows the batch axis through a graph, without running it."""

@@ -1,0 +1,71 @@
+"""The library's view of a model. The server uses the engine behind it directly."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitney_runtime.datatypes import BYTES, Array, Tensors
+from jitney_runtime.devices.cores import usable_cores
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import InvalidRequestError, LoadError, quote, quote_all
+from jitney_runtime.loading import LoadOptions, load
+from jitney_runtime.repository.sources import find_sources
+from jitney_runtime.request import Request
+
+
+class Model:
+    """A model that `load_model` has loaded. Concurrent calls to `infer` are batched."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @property
+    def name(self) -> str:
+        return self._engine.report.name
+
+    async def infer(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        priority: int = 0,
+        timeout: float | None = None,
+        sequence_id: int | str | None = None,
+        sequence_start: bool = False,
+        sequence_end: bool = False,
+    ) -> Tensors:
+        """Every output for `inputs`, which must not change until this returns. `timeout` is seconds in the queue."""
+        if priority < 0 or (timeout is not None and not timeout >= 0):
+            raise InvalidRequestError(f"priority and timeout cannot be negative, got {priority} and {timeout}")
+        arrays = {name: self._as_array(name, value) for name, value in inputs.items()}
+        return await self._engine.infer(Request(arrays, priority, timeout, sequence_id, sequence_start, sequence_end))
+
+    def close(self) -> None:
+        """Fail the requests that still wait, and stop the model's threads."""
+        self._engine.close()
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _as_array(self, name: str, value: ArrayLike) -> Array:
+        if self._engine.signature.input(name).datatype is not BYTES:
+            return np.asarray(value)
+        texts = np.asarray(value, dtype=object)
+        if wrong := {type(text).__name__ for text in texts.flat if not isinstance(text, str)}:
+            raise InvalidRequestError(f"input {quote(name)}: the model takes str elements, got {min(wrong)}")
+        return texts
+
+
+def load_model(path: str | os.PathLike[str], *, device: str = "auto", threads: int | None = None) -> Model:
+    """Load, audit and warm up a .onnx file or a model folder. It blocks, so keep it off a busy event loop."""
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, got {threads}")
+    sources = find_sources([Path(path)])
+    if len(sources) > 1:
+        raise LoadError(f"{path} holds several models ({quote_all(each.name for each in sources)}); name one of them")
+    return Model(load(sources[0], LoadOptions(device, threads or usable_cores())))

@@ -1,0 +1,34 @@
+"""What loading decided about a model, and why. The start-up table and `jitney inspect` print it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitney_runtime.batching.layout import Layout
+from jitney_runtime.batching.padding import Padding
+from jitney_runtime.batching.policy import BatchLimits
+from jitney_runtime.batching.verdict import Outcome
+from jitney_runtime.datatypes import Tensors
+from jitney_runtime.graph.signature import Signature
+from jitney_runtime.repository.config import SequenceConfig
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    version: str
+    path: Path
+    device: str
+    threads: int
+    runner: str
+    signature: Signature  # as callers see it
+    labels: dict[str, list[str]]
+    verdict: Outcome
+    reason: str
+    tolerance: float
+    layout: Layout | None
+    limits: BatchLimits
+    padding: Padding | None
+    sequence: SequenceConfig | None
+    notes: list[str]
+    example: Tensors | None  # inputs that the model is known to run
+    check_seconds: float  # tracing, auditing and warming up

@@ -1,0 +1,103 @@
+"""model.yaml. Every key is optional, and an unknown one is an error."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+import yaml
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from jitney_runtime.devices.discovery import parse_device
+from jitney_runtime.errors import LoadError, quote, suggest
+
+_any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+DeviceName = Annotated[str, AfterValidator(parse_device)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+
+
+class _Section(pydantic.BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError(f"expected keys and values, such as `{next(iter(cls.model_fields))}: ...`")
+        for key in data:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {quote(str(key))}; {suggest(str(key), cls.model_fields)}")
+        # A key with nothing after it is a section whose lines are commented out.
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class BatchingConfig(_Section):
+    enabled: bool | None = None  # None: as the tracer and the audit decide
+    max_rows: Count | None = None
+    max_delay_ms: Annotated[float, Field(ge=0, le=60_000)] = 0
+
+
+class PaddingConfig(_Section):
+    values: Annotated[dict[str, bool | int | float | str], Field(min_length=1)]
+    side: Annotated[Literal["left", "right"], _any_case] = "right"
+    length: Annotated[Literal["longest"] | Count, _any_case] = "longest"
+    max_length: Count | None = None
+    truncate: bool = False
+    axes: dict[str, Annotated[int, Field(ge=0)] | None] = {}  # length axes, where the graph leaves a doubt
+
+    @pydantic.model_validator(mode="after")
+    def _check_limits(self) -> "PaddingConfig":
+        if self.length != "longest" and self.max_length is not None:
+            raise ValueError("a fixed length is already the limit; remove max_length")
+        if self.truncate and self.length == "longest" and self.max_length is None:
+            raise ValueError("truncate needs a limit: set max_length, or a fixed length")
+        return self
+
+
+class SequenceConfig(_Section):
+    state: Annotated[dict[str, str], Field(min_length=1)]  # input -> the output that holds its next value
+    max_sequences: Count = 1024
+    idle_seconds: Annotated[float, Field(gt=0)] = 60
+
+
+class ModelConfig(_Section):
+    device: DeviceName | None = None
+    threads: Count | None = None
+    runner: Annotated[Literal["auto", "plain", "bucketed"], _any_case] = "auto"
+    cuda_graphs: bool | None = None  # None: jitney's default
+    batching: BatchingConfig = BatchingConfig()
+    padding: PaddingConfig | None = None
+    sequence: SequenceConfig | None = None
+
+
+class _NoDuplicatesLoader(yaml.SafeLoader):
+    """PyYAML would let the last of two equal keys win, silently."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                raise yaml.MarkedYAMLError(problem=f"{quote(str(key.value))} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: Path | None) -> ModelConfig:
+    if path is None:
+        return ModelConfig()
+    try:
+        with path.open("rb") as file:
+            data = yaml.load(file, _NoDuplicatesLoader)
+        return ModelConfig.model_validate({} if data is None else data)
+    except (OSError, yaml.YAMLError) as error:
+        raise LoadError(f"{path}: {' '.join(str(error).split())}") from error
+    except pydantic.ValidationError as error:
+        raise LoadError(f"{path}: {explain(error)}") from error
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        where = ".".join(str(part) for part in problem["loc"][:2])
+        message = problem["msg"].removeprefix("Value error, ")
+        got = "" if problem["type"] in ("value_error", "missing") else f", got {quote(str(problem['input']))}"
+        problems.append(f"{where}: {message}{got}" if where else message)
+    return "; ".join(problems)

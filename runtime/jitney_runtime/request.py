@@ -1,0 +1,25 @@
+"""What a caller hands the engine, and how it hears back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from jitney_runtime.datatypes import Tensors
+
+Result = Tensors | Exception
+OnDone = Callable[[Result], None]
+
+
+@dataclass(slots=True)
+class Request:
+    inputs: Tensors
+    priority: int = 0  # 1 is the highest; 0 means the default
+    timeout: float | None = None  # seconds in the queue
+    sequence_id: int | str | None = None
+    sequence_start: bool = False
+    sequence_end: bool = False
+
+
+class Cancellable(Protocol):
+    def cancel(self) -> None:
+        """Drop the request if it has not run. Its `on_done` is never called after this."""
