@@ -1,0 +1,3 @@
+from jitney.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""The FastAPI application."""
+
+import os
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
+
+from jitney import __version__
+from jitney.failures import classify, error_reply, message_of
+from jitney.metrics import registry_for
+from jitney.routes import oip
+from jitney.routes.calls import as_response
+from jitney.routes.openapi import complete_document
+from jitney.service import Service
+from jitney.settings import Settings
+from jitney_runtime.errors import JitneyError, LoadError, quote
+
+
+def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
+    """Load `models` and return an ordinary FastAPI application that serves them.
+
+    `settings` are `jitney serve`'s flags, spelled with underscores. Raises LoadError if no model loads.
+    """
+    service = Service([Path(model) for model in models], Settings(**settings))  # type: ignore[arg-type]
+    service.repository.load_all()
+    entries = service.repository.entries.values()
+    if not any(entry.engine for entry in entries):
+        raise LoadError("; ".join(str(entry.failure) for entry in entries))
+    return build_app(service)
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="jitney",
+        version=__version__,
+        redoc_url=None,
+        exception_handlers={JitneyError: _on_error, Exception: _on_error, HTTPException: _on_http_error},
+    )
+    oip.add_routes(app.router, service)
+    registry = registry_for(service)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    complete_document(app, service)
+    return app
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    return as_response(error_reply(classify(error)[0], message_of(error)))
+
+
+async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}: {request.method} {quote(request.scope['path'])}; /docs lists the routes"
+    response = as_response(error_reply(error.status_code, message))
+    response.headers.update(error.headers or {})
+    return response

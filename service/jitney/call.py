@@ -1,0 +1,112 @@
+"""One inference request, from its headers to its reply. Both lanes take these same steps, in this order."""
+
+import logging
+import re
+from time import perf_counter
+
+from jitney.failures import classify, error_reply, message_of
+from jitney.protocols import compression
+from jitney.protocols.wire import Decoded, Decoder, Headers, Reply
+from jitney.service import Service
+from jitney_runtime.datatypes import Tensors
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import JitneyError, TooLargeError, shorten
+from jitney_runtime.request import Request
+
+# Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
+SMALL_BYTES = 64 * 1024
+HUNG_UP = 499
+
+_is_fit_id = re.compile(rb"[\x20-\x7e]{1,128}").fullmatch
+
+log = logging.getLogger(__name__)
+
+
+class Call:
+    __slots__ = ("_counts", "_decoded", "_headers", "_id", "_model", "_service", "_started", "engine")
+
+    engine: Engine
+
+    def __init__(self, service: Service, model: str, headers: Headers) -> None:
+        self._started = perf_counter()
+        self._service = service
+        self._model = model
+        self._headers = headers
+        self._counts = service.counts.get(model, service.unknown_model_counts)
+        self._decoded: Decoded | None = None
+        given = headers.get(b"x-request-id")
+        self._id = given if given and _is_fit_id(given) else next(service.request_ids)
+
+    def admit(self, version: str | None, body_bytes: int) -> None:
+        """Refuse what can be refused without the body, which keeps refusals cheap under overload."""
+        self.engine = self._service.repository.entry(self._model, version).ready_engine()
+        self.check_size(body_bytes)
+        self.engine.batcher.policy.check_room()
+
+    def check_size(self, body_bytes: int) -> None:
+        limit = self._service.settings.max_body_bytes
+        if body_bytes > limit:
+            raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
+
+    def decode(self, body: bytes, decoder: Decoder) -> Request:
+        """Safe on any thread."""
+        settings = self._service.settings
+        if encoding := self._headers.get(b"content-encoding"):
+            body = compression.decompress(body, encoding, settings.max_body_bytes)
+        self._decoded = decoder(body, self._headers, self.engine.report, settings)
+        return self._decoded.request
+
+    def encode(self, outputs: Tensors) -> Reply:
+        """Safe on any thread."""
+        assert self._decoded is not None
+        reply = self._decoded.encode(outputs)
+        accepted = self._headers.get(b"accept-encoding")
+        if accepted and (encoding := compression.choose_encoding(accepted, len(reply.body))):
+            headers = (*reply.headers, (b"content-encoding", encoding))
+            return Reply(reply.status, compression.compress(reply.body, encoding), headers)
+        return reply
+
+    def succeed(self, reply: Reply) -> Reply:
+        seconds = perf_counter() - self._started
+        self._counts.by_outcome["success"] += 1
+        self._counts.success_seconds.observe(seconds)
+        if self._service.settings.access_log:
+            self._log(reply.status, seconds, None)
+        return reply
+
+    def fail(self, error: Exception) -> Reply:
+        status, outcome = classify(error)
+        self._record_failure(status, outcome, error)
+        return error_reply(status, message_of(error))
+
+    def abandon(self) -> None:
+        self._record_failure(HUNG_UP, "cancelled", None)
+
+    @property
+    def id_header(self) -> tuple[bytes, bytes]:
+        return b"x-request-id", self._id
+
+    def _record_failure(self, status: int, outcome: str, error: Exception | None) -> None:
+        seconds = perf_counter() - self._started
+        self._counts.by_outcome[outcome] += 1
+        self._counts.failure_seconds.observe(seconds)
+        if self._service.settings.access_log or self._service.failure_log.allow():
+            self._log(status, seconds, error)
+
+    def _log(self, status: int, seconds: float, error: Exception | None) -> None:
+        body_id = self._decoded.id if self._decoded else None
+        fields = {
+            "request_id": self._id.decode(),
+            "id": body_id and shorten(body_id, 128),
+            "model": shorten(self._model),
+            "status": status,
+            "seconds": round(seconds, 6),
+            "error": error and message_of(error),
+            "failures_not_logged": self._service.failure_log.take_skipped() or None,
+        }
+        level = logging.ERROR if status == 500 else logging.WARNING if error else logging.INFO
+        log.log(level, "request", extra=fields, exc_info=None if isinstance(error, JitneyError) else error)
+
+
+def is_small(outputs: Tensors) -> bool:
+    return sum([array.nbytes for array in outputs.values()]) <= 2 * SMALL_BYTES

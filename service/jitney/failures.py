@@ -1,0 +1,34 @@
+"""The one table from errors to HTTP statuses and to outcomes in the metrics."""
+
+import orjson
+
+from jitney.protocols.compression import UnknownEncodingError
+from jitney.protocols.wire import JSON_TYPE, Reply
+from jitney_runtime import errors
+
+# A subclass comes before its base.
+_TABLE: tuple[tuple[type[Exception], int, str], ...] = (
+    (errors.OverloadedError, 503, "overloaded"),
+    (errors.ExpiredError, 503, "expired"),
+    (errors.NotReadyError, 503, "unavailable"),
+    (errors.NotFoundError, 404, "not_found"),
+    (errors.TooLargeError, 413, "invalid"),
+    (UnknownEncodingError, 415, "invalid"),
+    (errors.InvalidRequestError, 400, "invalid"),
+    (Exception, 500, "error"),
+)
+OUTCOMES = ("success", "cancelled", *dict.fromkeys(outcome for _, _, outcome in _TABLE))
+
+
+def classify(error: Exception) -> tuple[int, str]:
+    return next((status, outcome) for kind, status, outcome in _TABLE if isinstance(error, kind))
+
+
+def message_of(error: Exception) -> str:
+    # An unforeseen exception's text could hold anything.
+    return str(error) if isinstance(error, errors.JitneyError) else "internal error; the server's log has the cause"
+
+
+def error_reply(status: int, message: str) -> Reply:
+    body = orjson.dumps({"error": message.encode(errors="replace").decode()})
+    return Reply(status, body, (JSON_TYPE, (b"retry-after", b"1")) if status == 503 else (JSON_TYPE,))

@@ -1,0 +1,82 @@
+"""Shows the plain counts to Prometheus, when it asks. Labels come only from the served models, never from callers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from jitney.service import Service
+from jitney_runtime.engine import Engine
+from jitney_runtime.repository.repository import State
+from jitney_runtime.stats import Histogram
+
+LABELS = ("model", "version")
+
+_HISTOGRAMS: dict[str, tuple[str, Callable[[Engine], Histogram]]] = {
+    "queue_duration_seconds": ("Time a request waited to run.", lambda engine: engine.batcher.stats.queue_seconds),
+    "compute_duration_seconds": (
+        "Time the model took for a batch.",
+        lambda engine: engine.batcher.stats.compute_seconds,
+    ),
+    "batch_size_rows": ("Rows in a batch.", lambda engine: engine.batcher.stats.batch_rows),
+}
+_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
+    "queue_requests": ("Requests waiting.", lambda engine: engine.batcher.policy.tickets + engine.batcher.policy.held),
+    "queue_rows": ("Rows waiting.", lambda engine: engine.batcher.policy.rows),
+    "queue_bytes": ("Bytes of input waiting.", lambda engine: engine.batcher.policy.nbytes),
+    "running_batches": ("Batches on the device.", lambda engine: engine.batcher.policy.running),
+    "open_sequences": ("Sequences whose state is kept.", lambda engine: len(engine.sequences or ())),
+}
+
+
+def registry_for(service: Service) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_ServiceCollector(service))
+    return registry
+
+
+class _ServiceCollector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._requests_and_states()
+        entries = self._service.repository.entries
+        engines = {(name, entry.source.version): entry.engine for name, entry in entries.items() if entry.engine}
+        for name, (description, histogram_of) in _HISTOGRAMS.items():
+            histograms = HistogramMetricFamily(f"jitney_{name}", description, labels=LABELS)
+            for labels, engine in engines.items():
+                _add(histograms, labels, histogram_of(engine))
+            yield histograms
+        for name, (description, value_of) in _GAUGES.items():
+            gauges = GaugeMetricFamily(f"jitney_{name}", description, labels=LABELS)
+            for labels, engine in engines.items():
+                gauges.add_metric(labels, value_of(engine))
+            yield gauges
+
+    def _requests_and_states(self) -> Iterator[Metric]:
+        service = self._service
+        requests = CounterMetricFamily("jitney_requests", "Inference requests.", labels=[*LABELS, "outcome"])
+        durations = HistogramMetricFamily(
+            "jitney_request_duration_seconds", "Time from a successful request's headers to its reply.", labels=LABELS
+        )
+        states = GaugeMetricFamily("jitney_model_state", "1 for the state a model is in.", labels=[*LABELS, "state"])
+        requests.add_metric(["", "", "not_found"], service.unknown_model_counts.by_outcome["not_found"])
+        for name, entry in service.repository.entries.items():
+            labels, counts = (name, entry.source.version), service.counts[name]
+            for outcome, count in counts.by_outcome.items():
+                requests.add_metric([*labels, outcome], count)
+            _add(durations, labels, counts.success_seconds)
+            for state in get_args(State):
+                states.add_metric([*labels, state], entry.state == state)
+        yield from (requests, durations, states)
+
+
+def _add(family: HistogramMetricFamily, labels: Sequence[str], histogram: Histogram) -> None:
+    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+    family.add_metric(labels, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum)

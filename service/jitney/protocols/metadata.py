@@ -1,0 +1,116 @@
+"""What the protocol, and Triton's extensions, say about a model."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from jitney_runtime.graph.signature import VARIABLE, TensorSpec
+from jitney_runtime.report import Report
+from jitney_runtime.stats import Histogram, ModelStats, TimeTotals
+
+PLATFORM = "onnxruntime_onnx"
+EXTENSIONS = [
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "schedule_policy",
+    "sequence",
+    "statistics",
+]
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+def model_metadata(report: Report) -> ModelMetadata:
+    inputs, outputs = (
+        [TensorMetadata(name=spec.name, datatype=spec.datatype.name, shape=_shape(spec)) for spec in specs.values()]
+        for specs in (report.signature.inputs, report.signature.outputs)
+    )
+    return ModelMetadata(name=report.name, versions=[report.version], platform=PLATFORM, inputs=inputs, outputs=outputs)
+
+
+def model_config(report: Report) -> dict[str, Any]:
+    """Triton's ModelConfig. Clients choose a scheduler by which keys are present, so unused ones are left out."""
+    layout, signature = report.layout, report.signature
+    # Triton can describe a batch only on axis 0 of every tensor.
+    is_batch_first = (
+        layout is not None
+        and all(layout.input_axes.get(name) == 0 for name in signature.inputs)
+        and all(axis == 0 for axis in layout.output_axes.values())
+    )
+
+    def describe(spec: TensorSpec) -> dict[str, Any]:
+        data_type = "TYPE_STRING" if spec.datatype.name == "BYTES" else f"TYPE_{spec.datatype.name}"
+        return {"name": spec.name, "data_type": data_type, "dims": _shape(spec)[int(is_batch_first) :]}
+
+    gpus = [int(report.device.removeprefix("cuda:"))] if report.device.startswith("cuda") else []
+    config: dict[str, Any] = {
+        "name": report.name,
+        "platform": PLATFORM,
+        "backend": "onnxruntime",
+        "max_batch_size": report.limits.max_rows if is_batch_first else 0,
+        "input": [describe(spec) | {"optional": spec.optional} for spec in signature.inputs.values()],
+        "output": [describe(spec) for spec in signature.outputs.values()],
+        "instance_group": [{"kind": "KIND_GPU" if gpus else "KIND_CPU", "count": 1, "gpus": gpus}],
+    }
+    if report.sequence:
+        config["sequence_batching"] = {"max_sequence_idle_microseconds": int(report.sequence.idle_seconds * 1e6)}
+    elif layout:
+        config["dynamic_batching"] = {"max_queue_delay_microseconds": int(report.limits.max_delay * 1e6)}
+    return config
+
+
+def model_statistics(report: Report, stats: ModelStats, successes: Histogram, failures: Histogram) -> dict[str, Any]:
+    return {
+        "name": report.name,
+        "version": report.version,
+        "last_inference": int(stats.last_run * 1000),
+        "inference_count": int(stats.batch_rows.sum),
+        "execution_count": stats.batch_rows.count,
+        "inference_stats": {
+            "success": _duration(successes.count, successes.sum),
+            "fail": _duration(failures.count, failures.sum),
+            "queue": _duration(stats.queue_seconds.count, stats.queue_seconds.sum),
+            **_compute_durations(stats.per_request),
+            "cache_hit": _duration(0, 0),
+            "cache_miss": _duration(0, 0),
+        },
+        "batch_stats": [
+            {"batch_size": rows, **_compute_durations(totals)} for rows, totals in sorted(stats.per_batch_size.items())
+        ],
+    }
+
+
+def _shape(spec: TensorSpec) -> list[int]:
+    """The protocol cannot say "any rank"."""
+    return [VARIABLE] if spec.shape is None else list(spec.shape)
+
+
+def _duration(count: int, seconds: float) -> dict[str, int]:
+    return {"count": count, "ns": int(seconds * 1e9)}
+
+
+def _compute_durations(totals: TimeTotals) -> dict[str, dict[str, int]]:
+    return {
+        "compute_input": _duration(totals.count, totals.collate),
+        "compute_infer": _duration(totals.count, totals.compute),
+        "compute_output": _duration(totals.count, totals.split),
+    }

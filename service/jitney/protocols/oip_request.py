@@ -1,0 +1,184 @@
+"""Reads an Open Inference Protocol request, with Triton's extensions. /docs shows these same structures."""
+
+import math
+import re
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from jitney.protocols.binary_tensors import read_bytes, read_text
+from jitney.protocols.json_body import read_json, structure_error
+from jitney.protocols.json_tensors import read_values
+from jitney_runtime.datatypes import BY_NAME, BYTES, Array, Tensors
+from jitney_runtime.errors import InvalidRequestError, quote, shorten
+from jitney_runtime.graph.signature import VARIABLE, TensorSpec
+from jitney_runtime.report import Report
+from jitney_runtime.request import Request
+
+MAX_RANK = 32
+# An empty tensor's other axes cost its sender nothing, yet a model may allocate by them.
+MAX_EMPTY_EXTENT = 2**24
+
+Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_ABSENT = msgspec.Raw()
+
+
+class InputParameters(Struct, gc=False):
+    binary_data_size: Annotated[Natural, Meta(description="The tensor's bytes follow the JSON.")] | None = None
+    shared_memory_region: Annotated[str, Meta(description="Not supported.")] | None = None
+
+
+class InputTensor(Struct, gc=False):
+    name: str
+    shape: Annotated[tuple[Natural, ...], Meta(max_length=MAX_RANK)]
+    datatype: Annotated[str, Meta(extra_json_schema={"enum": list(BY_NAME)})]
+    data: Annotated[
+        msgspec.Raw, Meta(description="Row-major; flat or nested.", extra_json_schema={"type": "array", "items": {}})
+    ] = msgspec.field(default_factory=lambda: _ABSENT)
+    parameters: InputParameters | None = None
+
+
+class OutputParameters(Struct, gc=False):
+    binary_data: bool | None = None
+    classification: Annotated[Natural, Meta(description="Answer with the best k, as value:index[:label].")] = 0
+    shared_memory_region: Annotated[str, Meta(description="Not supported.")] | None = None
+
+
+class RequestedOutput(Struct, gc=False):
+    name: str
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(Struct, gc=False):
+    binary_data_output: bool = False
+    priority: Annotated[int, Meta(ge=0, description="1 is the highest; 0 means the default, 3.")] = 0
+    timeout: Annotated[Natural, Meta(description="Microseconds in the queue; 0 means no limit.")] = 0
+    sequence_id: Annotated[int, Meta(ge=0)] | Annotated[str, Meta(max_length=256)] = 0
+    sequence_start: bool = False
+    sequence_end: bool = False
+
+
+class InferRequest(Struct, gc=False):
+    inputs: list[InputTensor]
+    id: str | None = None
+    outputs: list[RequestedOutput] | None = None
+    parameters: RequestParameters | None = None
+
+
+class _LooseInputs(Struct):
+    inputs: list[dict[str, msgspec.Raw]]
+
+
+_DECODER = msgspec.json.Decoder(InferRequest)
+_LOOSE_DECODER = msgspec.json.Decoder(_LooseInputs)
+
+
+def read_request(
+    body: bytes, json_length: bytes | None, report: Report, max_depth: int
+) -> tuple[InferRequest, Request]:
+    """`json_length` is the Inference-Header-Content-Length header."""
+    binary = None
+    if json_length is not None:
+        length = _json_length(json_length, len(body))
+        if length == 0:
+            return InferRequest([], parameters=RequestParameters(True)), Request(_read_raw(memoryview(body), report))
+        body, binary = body[:length], memoryview(body)[length:]
+    try:
+        envelope = read_json(body, _DECODER, max_depth)
+    except msgspec.ValidationError as error:
+        raise _explain(error, body, max_depth) from error
+
+    inputs: Tensors = {}
+    for tensor in envelope.inputs:
+        spec = report.signature.input(tensor.name)
+        try:
+            if tensor.name in inputs:
+                raise InvalidRequestError("it is given twice")
+            inputs[tensor.name], binary = _read_tensor(tensor, spec, binary)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"input {quote(tensor.name)}: {error}") from None
+    if binary:
+        raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
+
+    given = envelope.parameters
+    if given is None:
+        return envelope, Request(inputs)
+    if not given.sequence_id and (given.sequence_start or given.sequence_end):
+        raise InvalidRequestError("sequence_start and sequence_end need a sequence_id other than 0")
+    timeout, sequence_id = given.timeout / 1e6 or None, given.sequence_id or None
+    return envelope, Request(inputs, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
+
+
+def _read_tensor(tensor: InputTensor, spec: TensorSpec, binary: memoryview | None) -> tuple[Array, memoryview | None]:
+    """The tensor, and the bytes that are left for the next ones."""
+    datatype, shape, parameters = spec.datatype, tensor.shape, tensor.parameters
+    if tensor.datatype != datatype.name and tensor.datatype.upper() != datatype.name:
+        raise InvalidRequestError(f"the model takes {datatype.name}, got {shorten(tensor.datatype)}")
+    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
+        raise InvalidRequestError(f"shape {list(shape)} is empty, yet spans more than {MAX_EMPTY_EXTENT} positions")
+    if parameters is not None and parameters.shared_memory_region is not None:
+        raise InvalidRequestError("shared memory is not supported; send the data in the body")
+    size = None if parameters is None else parameters.binary_data_size
+    if size is None:
+        if tensor.data is _ABSENT:
+            raise InvalidRequestError("it has neither data nor the parameter binary_data_size")
+        return read_values(tensor.data, datatype, shape), binary
+    if tensor.data is not _ABSENT:
+        raise InvalidRequestError("it has both data and the parameter binary_data_size")
+    binary = binary or memoryview(b"")
+    if size > len(binary):
+        raise InvalidRequestError(
+            f"binary_data_size is {size}, but {len(binary)} bytes are left after Inference-Header-Content-Length"
+        )
+    return read_bytes(binary[:size], datatype, shape), binary[size:]
+
+
+def _json_length(header: bytes, body_length: int) -> int:
+    if not (header.isdigit() and len(header) < 20 and int(header) <= body_length):
+        raise InvalidRequestError(
+            f"Inference-Header-Content-Length must be from 0 to the body's {body_length} bytes, "
+            f"got {quote(header.decode('latin-1'))}"
+        )
+    return int(header)
+
+
+def _read_raw(body: memoryview, report: Report) -> Tensors:
+    """With no JSON, the body is the only input's bytes, and its shape follows from their number."""
+    if len(report.signature.required) != 1:
+        raise InvalidRequestError(f"a raw body needs a model with 1 input; this has {len(report.signature.required)}")
+    spec = report.signature.required[0]
+    shape = list((VARIABLE,) if spec.shape is None else spec.shape)
+    if shape.count(VARIABLE) > 1:
+        batch_axis = report.layout.input_axes[spec.name] if report.layout else None
+        shape[shape.index(VARIABLE) if batch_axis is None else batch_axis] = 1
+    try:
+        if shape.count(VARIABLE) > 1:
+            raise InvalidRequestError(f"a raw body cannot fill the variable axes of shape {list(spec.shape or ())}")
+        if spec.datatype is BYTES:
+            return {spec.name: np.array(read_text(body), dtype=object).reshape([1] * len(shape))}
+        if VARIABLE in shape:
+            step = -math.prod(shape) * spec.datatype.dtype.itemsize
+            shape[shape.index(VARIABLE)] = max(1, len(body) // max(step, 1))
+        return {spec.name: read_bytes(body, spec.datatype, shape)}
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"input {quote(spec.name)}: {error}") from None
+
+
+def _explain(error: msgspec.ValidationError, body: bytes, max_depth: int) -> InvalidRequestError:
+    """msgspec says where by position; say which input, and what it held."""
+    place = re.search(r"`\$\.inputs\[(\d+)\]\.?(\w*)[^`]*`$", str(error))
+    if place is None:
+        return structure_error(error)
+    try:
+        fields: dict[str, Any] = read_json(body, _LOOSE_DECODER, max_depth).inputs[int(place[1])]
+    except (msgspec.ValidationError, IndexError):
+        return structure_error(error)
+    shown = {key: shorten(bytes(raw)[:400].decode(errors="replace")) for key, raw in fields.items()}
+    name = shown.get("name", f"number {place[1]}")
+    if place[2] == "shape":
+        return InvalidRequestError(
+            f"input {name}: a shape lists up to {MAX_RANK} sizes, each a whole number from 0; got {shown['shape']}"
+        )
+    return InvalidRequestError(f"input {name}: {error}")

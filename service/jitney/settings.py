@@ -1,0 +1,41 @@
+"""The server's settings. Each is a flag of `jitney serve`, and a JITNEY_* environment variable."""
+
+from typing import Annotated
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from jitney_runtime.batching.policy import QueueLimits
+from jitney_runtime.devices.cores import usable_cores
+from jitney_runtime.loading import LoadOptions
+from jitney_runtime.repository.config import DeviceName
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="JITNEY_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535, description="Port to listen on; 0 takes a free one.")] = 8000
+    device: Annotated[DeviceName, Field(description="auto, cpu, cuda or cuda:N.")] = "auto"
+    threads: Annotated[
+        int | None, Field(ge=1, le=1024, description="CPU threads, shared among the models; by default, one a core.")
+    ] = None
+    drain_seconds: Annotated[
+        float, Field(ge=0, description="After SIGTERM, how long to keep serving while readiness fails.")
+    ] = 1
+    shutdown_seconds: Annotated[float, Field(ge=0, description="After that, how long requests have to finish.")] = 25
+    fast_lane: Annotated[bool, Field(description="Answer plain infer requests without going through FastAPI.")] = True
+    access_log: Annotated[bool, Field(description="Log every request, not only failures.")] = False
+    max_body_bytes: Annotated[int, Field(ge=1, description="Largest body, after decompression.")] = 64 * 2**20
+    max_json_depth: Annotated[int, Field(ge=4, le=256, description="Deepest nesting in a JSON body.")] = 64
+    max_queue_rows: Annotated[int, Field(ge=1, description="Most rows waiting for one model.")] = QueueLimits.max_rows
+    max_queue_bytes: Annotated[int, Field(ge=1, description="Most bytes waiting for one model.")] = (
+        QueueLimits.max_bytes
+    )
+    max_queue_seconds: Annotated[float, Field(gt=0, description="Longest predicted wait in a long queue.")] = (
+        QueueLimits.max_seconds
+    )
+
+    def load_options(self) -> LoadOptions:
+        queue = QueueLimits(self.max_queue_rows, self.max_queue_bytes, self.max_queue_seconds)
+        return LoadOptions(self.device, self.threads or usable_cores(), queue)

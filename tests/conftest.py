@@ -1,0 +1,36 @@
+import os
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+import pytest
+from hypothesis import settings
+
+from tests.support.graphs import save
+from tests.support.servers import LANES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", params=LANES)
+def lane(request):
+    """The flags that choose an HTTP lane. Every HTTP test runs through both."""
+    return LANES[request.param]
+
+
+@pytest.fixture
+def open_engine(tmp_path):
+    """Loads a graph, with an optional model.yaml, and closes it after the test."""
+    from jitney_runtime.loading import LoadOptions, load
+    from jitney_runtime.repository.sources import find_sources
+
+    engines = []
+
+    def open_one(graph, config=None, device="cpu", **options):
+        folder = save(tmp_path / f"model{len(list(tmp_path.iterdir()))}", graph, config)
+        engines.append(load(find_sources([folder])[0], LoadOptions(device, **options)))
+        return engines[-1]
+
+    yield open_one
+    for engine in engines:
+        engine.close()

@@ -1,0 +1,42 @@
+import pytest
+
+from tests.support import graphs
+from tests.support.graphs import graph, save
+from tests.support.servers import LANES, serving
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    models = {f"any_{datatype}": graphs.echo(datatype, "[]") for datatype in graphs.ONNX_NAMES}
+    models |= {
+        "echo": graphs.echo(),
+        "my modèle-v1.0": graphs.echo(),
+        "scalar": graphs.echo("FP32", ""),
+        "text": graphs.echo("BYTES", "[N]"),
+        "mlp": graphs.mlp(),
+        "lookup": graphs.lookup(),
+        "busy": graphs.busy(),
+        "pair": graph(
+            "(float[N, 2] a, float[N, 2] b) => (float[N, 2] sum, float[N, 2] gap) {sum=Add(a,b) gap=Sub(a,b)}"
+        ),
+        "offset": graph("(float[N, 2] x, float[2] by) => (float[N, 2] y) { y = Add(x, by) }", by=[10.0, 20.0]),
+        "mixed": graph("(bfloat16[N] x, string[N] s) => (bfloat16[N] y, string[N] t) { y=Identity(x) t=Identity(s) }"),
+        "spread": graph("(float[N, 1] x) => (float[N, 100000] y) { y = Tile(x, times) }", times=[1, 100000]),
+        "zipped": graph(
+            """(float[N, 2] x) => (seq(map(string, float)) p) {
+                s = Softmax(x)  z = ai.onnx.ml.ZipMap<classlabels_strings = ["cat", "dog"]>(s)  p = Identity(z)
+            }"""
+        ),
+    }
+    for name, model in models.items():
+        save(folder / name, model)
+    (folder / "echo" / "labels.txt").write_text("a\nb\nc\nd\n")
+    return folder
+
+
+@pytest.fixture(scope="session", params=LANES)
+def server(request, repository):
+    with serving(repository, *LANES[request.param]) as started:
+        yield started
+        assert not [line for line in started.logs() if line["level"] == "error"]
