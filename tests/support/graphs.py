@@ -93,6 +93,28 @@ def transformer(rows="N", length="S"):
     )
 
 
+def lstm(rows="N", steps="T", layers=2, state=False):
+    nodes, source = "", "x"
+    for layer in range(layers):
+        initial = ', "", "", h0' if state and layer == 0 else ""
+        nodes += f" all{layer}, last{layer} = LSTM<hidden_size = 4>({source}, w, r{initial})"
+        nodes += f" {(source := f'out{layer}')} = Squeeze(all{layer}, at1)"
+    extra = f", float[1, {rows}, 4] h0" if state is True else ""
+    weights = {"h0": np.zeros((1, int(rows), 4), "f4")} if state == "constant" else {}
+    text = (
+        f"(float[{steps}, {rows}, 4] x {extra}) => (float[{steps}, {rows}, 4] y) {{ {nodes} y = Identity({source}) }}"
+    )
+    return graph(text, w=noise(1, 16, 4), r=noise(1, 16, 4, seed=1), at1=[1], **weights)
+
+
+def resnet(rows="N", flatten="Flatten(p)"):
+    nodes = f"""c = Conv<pads = [1, 1, 1, 1]>(x, k)  n = BatchNormalization(c, g, g, g, g)  r = Relu(n)  s = Add(r, x)
+        m = MaxPool<kernel_shape = [2, 2]>(s)  p = GlobalAveragePool(m)  f = {flatten}  y = Gemm<transB = 1>(f, d)"""
+    shape = {"row": [1, 3]} if "row" in flatten else {}
+    text = f"(float[{rows}, 3, 6, 6] x) => (float[{rows}, 5] y) {{ {nodes} }}"
+    return graph(text, k=noise(3, 3, 3, 3), g=np.ones(3, "f4"), d=noise(5, 3), **shape)
+
+
 def save(folder, model, config=None):
     folder.mkdir(parents=True)
     onnx.save(model, folder / "model.onnx")

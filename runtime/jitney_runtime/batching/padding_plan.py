@@ -80,6 +80,10 @@ def owners_padding(
         return replace(padding, outputs=_declared_lengths(signature, config, layout))
     if sampler is None:
         raise LoadError("padding: no valid input could be made, so the outputs' lengths are unknown")
+    shorter = sampler.make(1, length=sampler.length - 1)
+    for name, array in sampler.make(1).items():
+        if name not in axes and array.shape != shorter[name].shape:
+            raise LoadError(f"padding.values: input {quote(name)} has a variable length too, so it needs a value")
     try:
         return replace(padding, outputs=_output_lengths(run, sampler))
     except AuditError as error:

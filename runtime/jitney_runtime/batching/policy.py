@@ -143,8 +143,7 @@ class Policy(Generic[T]):
             # A batch staged behind a running one can take no latecomer, so only a full one goes early.
             return math.inf
         if self.limits.max_delay:
-            heads = [next(iter(group)) for group in self._groups.values()]
-            return min(min(head.arrival + self.limits.max_delay, _halfway(head)) for head in heads)
+            return min(min(each.arrival + self.limits.max_delay, _halfway(each)) for each in self.waiting())
         if not self._had_company:
             return -math.inf
         return self._linger()

@@ -42,7 +42,8 @@ class _Step:
     request: Request
     on_done: OnDone
     arrival: float
-    job: Cancellable | None = None
+    job: Cancellable | None = None  # None while it waits for the steps before it
+    timer: asyncio.TimerHandle | None = None
 
     def cancel(self) -> None:
         self.owner.cancel(self)
@@ -72,6 +73,8 @@ class Sequences:
         step = _Step(self, sequence, request, on_done, clock())
         if sequence.steps:
             self._batcher.policy.hold(_nbytes(step))
+            if request.timeout is not None:
+                step.timer = asyncio.get_running_loop().call_later(request.timeout, self._expire, step)
         else:
             self._start(step, admitted=False)
         sequence.steps.append(step)
@@ -85,10 +88,19 @@ class Sequences:
             return
         step.sequence.steps.remove(step)
         if step.job is None:
-            self._batcher.policy.release(_nbytes(step))
+            self._release(step)
         else:
             step.job.cancel()
             self._advance(step.sequence)
+
+    def _release(self, step: _Step) -> None:
+        self._batcher.policy.release(_nbytes(step))
+        if step.timer:
+            step.timer.cancel()
+
+    def _expire(self, step: _Step) -> None:
+        self.cancel(step)
+        deliver(step.on_done, ExpiredError("the request's timeout passed behind its sequence's earlier requests"))
 
     def _open(self, sequence_id: int | str, request: Request) -> _Sequence:
         if request.sequence_start and len(self._live) >= self._config.max_sequences:
@@ -103,9 +115,11 @@ class Sequences:
                 f"sequence {quote(str(request.sequence_id))} is not open: it never started, has ended, or was idle for "
                 f"{self._config.idle_seconds:g} s; set sequence_start on a sequence's first request"
             )
-        timeout = request.timeout
-        if admitted and timeout is not None and (timeout := timeout - (clock() - step.arrival)) <= 0:
-            raise ExpiredError("the request's timeout passed while it waited for its sequence's earlier requests")
+        if (rows := self._rows(request.inputs)) != self._rows(state, rows):
+            raise InvalidRequestError(
+                f"the sequence started with {self._rows(state)} rows, and this request has {rows}"
+            )
+        timeout = request.timeout and max(request.timeout - (clock() - step.arrival), 0)
         with_state = replace(request, inputs=request.inputs | state, timeout=timeout)
         step.job = self._enqueue(with_state, lambda result: self._on_answer(step, result), admitted)
 
@@ -123,7 +137,7 @@ class Sequences:
         loop = asyncio.get_running_loop()
         if sequence.steps:
             step = sequence.steps[0]
-            self._batcher.policy.release(_nbytes(step))
+            self._release(step)
             try:
                 self._start(step, admitted=True)
             except JitneyError as error:
@@ -133,15 +147,18 @@ class Sequences:
         else:
             sequence.idle_timer = loop.call_later(self._config.idle_seconds, self._live.pop, sequence.id)
 
-    def _initial_state(self, inputs: Tensors) -> Tensors:
-        """Zeros, with the request's rows. Any other variable axis, such as a cache's length, starts empty."""
+    def _rows(self, tensors: Tensors, default: int = 1) -> int:
         layout = self._batcher.collator.layout
         axes = layout.batched_inputs if layout else {}
-        rows = next((inputs[name].shape[axis] for name, axis in axes.items() if name in inputs), 1)
+        return next((tensors[name].shape[axis] for name, axis in axes.items() if name in tensors), default)
+
+    def _initial_state(self, inputs: Tensors) -> Tensors:
+        """Zeros, with the request's rows. Any other variable axis, such as a cache's length, starts empty."""
+        layout, rows = self._batcher.collator.layout, self._rows(inputs)
         state = {}
         for name in self._config.state:
             spec = self._signature.inputs[name]
-            batch_axis = axes.get(name) if layout else next(iter(spec.variable_axes), None)
+            batch_axis = layout.input_axes.get(name) if layout else next(iter(spec.variable_axes), None)
             shape = [rows if axis == batch_axis else max(size, 0) for axis, size in enumerate(spec.shape or ())]
             state[name] = np.full(shape, "" if spec.datatype is BYTES else 0, spec.datatype.dtype)
         return state

@@ -1,6 +1,7 @@
 """What a runner needs from a device, and the CPU's version of it."""
 
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -47,11 +48,15 @@ class Cpu:
     kind = "cpu"
     index = 0
 
+    def __init__(self) -> None:
+        self._busy = threading.Lock()
+
     def __str__(self) -> str:
         return "cpu"
 
     def call(self, work: Callable[[], T]) -> T:
-        return work()
+        with self._busy:
+            return work()
 
     def free_memory(self) -> int:
         return cores.free_memory()

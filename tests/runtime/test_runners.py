@@ -1,0 +1,92 @@
+"""Both runners, on the CPU and, in `make gpu-check`, on a GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from jitney_runtime import InvalidRequestError, LoadError
+from jitney_runtime.batching.buckets import bucket_sizes
+from jitney_runtime.devices.bucketed import BucketedRunner
+from tests.support import graphs
+from tests.support.engines import together
+from tests.support.graphs import assert_same, graph, noise, save, solo
+from tests.support.servers import serving
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+SETUPS = [
+    *(("cpu", {"runner": runner}) for runner in ("plain", "bucketed")),
+    *(
+        pytest.param("cuda", config, marks=pytest.mark.gpu)
+        for config in ({"runner": "plain"}, {}, {"cuda_graphs": True})
+    ),
+]
+MODELS = {
+    "mlp": (graphs.mlp(), lambda rows: {"x": noise(rows, 4, seed=rows)}),
+    "resnet": (graphs.resnet(), lambda rows: {"x": noise(rows, 3, 6, 6, seed=rows)}),
+    "rows on axis 1": (
+        graph("(float[2, N, 4] x) => (float[4, 2, N] y) { r = Relu(x)  y = Transpose<perm = [2, 0, 1]>(r) }"),
+        lambda rows: {"x": noise(2, rows, 4)},
+    ),
+    "our own op": (
+        graph("(float[N, 3, 8] x, int64[N, 3] keep) => (float[N, 8] y) { y = ai.jitney.MaskedPool(x, keep) }"),
+        lambda rows: {"x": noise(rows, 3, 8), "keep": (noise(rows, 3) > 0).astype("i8")},
+    ),
+}
+
+
+@pytest.mark.parametrize(("device", "config"), SETUPS, ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_every_size_gives_onnxruntimes_answer_in_arrays_that_are_never_reused(open_engine, name, device, config):
+    model, make_inputs = MODELS[name]
+    engine = open_engine(model, config | {"batching": {"max_rows": 13}}, device)
+    runner = engine.batcher.runner
+    assert engine.report.device.startswith(device)
+    assert isinstance(runner, BucketedRunner) == (config != {"runner": "plain"}), engine.report.notes
+    requests = [make_inputs(rows) for rows in [*range(1, 15), *range(13, 0, -1)]]
+    with ThreadPoolExecutor(runner.depth) as threads:
+        answers = list(threads.map(runner.run, requests))
+    for inputs, direct, queued in zip(requests, answers, together(engine, requests), strict=True):
+        assert_same(direct, solo(model)(inputs))
+        assert_same(queued, solo(model)(inputs))
+
+
+def test_a_failed_run_leaves_nothing_in_the_buffers(open_engine):
+    model = graph("(int64[N] i) => (float[N] y) { at = Add(i, zero)  y = Gather(table, at) }", zero=0, table=noise(9))
+    runner = open_engine(model, {"runner": "bucketed"}).batcher.runner
+    for _ in range(3):
+        with pytest.raises(InvalidRequestError):
+            runner.run({"i": np.array([0, 1, 2, 99])})
+    assert (runner.run({"i": np.array([0, 1, 2])})["y"] == noise(9)[:3]).all()
+
+
+def test_a_bucket_that_disagrees_with_the_plain_runner_is_refused(open_engine, monkeypatch):
+    monkeypatch.setattr("jitney_runtime.devices.device.Cpu.upload", lambda *_: None)
+    with pytest.raises(LoadError, match="in the bucket of"):
+        open_engine(graphs.mlp(), {"runner": "bucketed"})
+
+
+def test_a_model_that_cannot_be_bucketed_says_why(open_engine):
+    with pytest.raises(LoadError, match="no other variable axis"):
+        open_engine(graphs.transformer(), {"runner": "bucketed"})
+
+
+def test_bucket_sizes():
+    assert [bucket_sizes(rows) for rows in (1, 5, 64)] == [[1], [1, 2, 4, 5], [1, 2, 4, 8, 12, 16, 24, 32, 48, 64]]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_two_models_share_a_device_under_http_load(tmp_path, device):
+    save(tmp_path / "mlp", graphs.mlp(), {"runner": "bucketed", "cuda_graphs": True})
+    save(tmp_path / "encoder", graphs.transformer())
+    calls = [("mlp", graphs.mlp(), {"x": noise(1 + seed % 3, 4, seed=seed)}) for seed in range(32)]
+    for length in range(1, 33):
+        ids = np.arange(length)[None]
+        calls.insert(
+            2 * length - 1, ("encoder", graphs.transformer(), {"input_ids": ids, "attention_mask": ids * 0 + 1})
+        )
+    with serving(tmp_path, device=device) as server, ThreadPoolExecutor(16) as clients:
+        assert [line["device"][: len(device)] for line in server.logs("model ready")] == [device] * 2
+        answers = list(clients.map(lambda call: server.infer(call[0], call[2]), calls))
+    for (_, model, inputs), answer in zip(calls, answers, strict=True):
+        assert_same(answer, solo(model)(inputs))
