@@ -19,7 +19,7 @@ MAX_ROWS = 64
 MEDIAN_LENGTH = 14
 CLIENTS = 64
 BURST = 24
-TURNAROUND = 0.00005  # between one closed-loop client's answer and the next one's new request
+TURNAROUND = 0.00002  # between one closed-loop client's answer and the next one's new request
 
 # Seconds for a run of so many tokens, padding included.
 CURVES: dict[str, Callable[[int], float]] = {
@@ -35,7 +35,7 @@ class NeverLingers(Policy[Ticket]):
 
 class NeverPads(Policy[Ticket]):
     def _choose_by_length(self, lead: Ticket, window: list[Ticket]) -> list[Ticket]:
-        return self._fill([ticket for ticket in window if ticket.width == lead.width], 0, lead.width) or [lead]
+        return self._fill([ticket for ticket in window if ticket.width == lead.width], lead.width)
 
 
 class AlwaysPads(Policy[Ticket]):

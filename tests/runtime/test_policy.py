@@ -88,12 +88,16 @@ def test_a_lone_request_leaves_at_once():
         run_next(policy, now)
 
 
-def test_a_crowd_waits_a_moment_for_more_only_where_a_run_has_an_overhead():
+def test_answered_callers_are_waited_for_only_where_a_run_has_an_overhead():
     for costs, longest in ((FLAT, 0.01), ([(1, 0.001), (1000, 1.0)], 0)):
         policy = policy_with(costs)
-        add(policy), add(policy), run_next(policy)
-        add(policy, arrival=5.0)
+        for _ in range(4):
+            add(policy)
+        run_next(policy), policy.note_answers(5.0), add(policy, arrival=5.0)
         assert policy.departure() == pytest.approx(5 + longest / 2, abs=1e-5)
+        for _ in range(3):
+            add(policy, arrival=5.0)
+        assert policy.departure() < 0
 
 
 def test_a_delay_holds_a_batch_until_it_is_full_or_a_timeout_is_near():
@@ -121,7 +125,7 @@ def test_limits_count_rows_and_equal_keys_meet_out_of_order():
     assert [[ticket.rows for ticket in run_next(policy)] for _ in range(3)] == [[7, 1], [1, 2], [7]]
 
 
-@pytest.mark.parametrize(("costs", "widths"), [(FLAT, [10, 11, 200]), ([(10, 0.015), (1000, 1.005)], [10, 11])])
+@pytest.mark.parametrize(("costs", "widths"), [(FLAT, [10, 200, 11]), ([(10, 0.015), (1000, 1.005)], [10, 11])])
 def test_lengths_are_padded_only_where_that_is_predicted_to_pay(costs, widths):
     policy = policy_with(costs)
     for width in (10, 200, 11):

@@ -2,12 +2,13 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
 from jitney_runtime.batching.costs import CostModel
+from jitney_runtime.batching.lengths import widths_to_join
 from jitney_runtime.errors import ExpiredError, OverloadedError
 
 DEFAULT_PRIORITY = 3
@@ -15,6 +16,8 @@ DEFAULT_PRIORITY = 3
 FAIR_TURN = 8
 # A queue this short is never refused as too slow, so that a slow model still takes an ordinary crowd of callers.
 ALWAYS_ADMITTED_ROWS = 128
+# After a batch smaller than this, nobody waits for its callers to come back.
+SMALLEST_CROWD = 4
 # How many waiting tickets are searched for similar lengths.
 LENGTH_WINDOW = 256
 
@@ -62,7 +65,8 @@ class Policy(Generic[T]):
         self._groups: dict[tuple[int, Hashable], OrderedDict[T, None]] = {}
         self._work_by_priority: dict[int, int] = {}
         self._batches = 0
-        self._had_company = False
+        self._last_batch_size = 0
+        self._expected_back = 0
         self._last_event = -math.inf
 
     def check_room(self) -> None:
@@ -98,6 +102,7 @@ class Policy(Generic[T]):
         self.nbytes += ticket.nbytes
         self._work_by_priority[priority] = self._work_by_priority.get(priority, 0) + ticket.rows * ticket.width
         self._last_event = ticket.arrival
+        self._expected_back -= 1
 
     def remove(self, ticket: T) -> bool:
         """False if the ticket was not waiting."""
@@ -144,9 +149,7 @@ class Policy(Generic[T]):
             return math.inf
         if self.limits.max_delay:
             return min(min(each.arrival + self.limits.max_delay, _halfway(each)) for each in self.waiting())
-        if not self._had_company:
-            return -math.inf
-        return self._linger()
+        return self._linger() if self._expected_back > 0 else -math.inf
 
     def _linger(self) -> float:
         """One more ticket saves a run's overhead, and waiting for it costs everyone here: wait while that pays."""
@@ -163,7 +166,7 @@ class Policy(Generic[T]):
             if not late:
                 self._batches += 1
                 self.running += 1
-                self._had_company = len(chosen) > 1 or self.tickets > 0
+                self._last_batch_size = len(chosen)
                 return chosen, expired
             expired += late
         return [], expired
@@ -172,7 +175,8 @@ class Policy(Generic[T]):
         self.running -= 1
 
     def note_answers(self, now: float) -> None:
-        """Callers who have just been answered are the likeliest to come back."""
+        """Callers who have just been answered often send again at once."""
+        self._expected_back = self._last_batch_size if self._last_batch_size >= SMALLEST_CROWD else 0
         self._last_event = now
 
     def _choose(self) -> list[T]:
@@ -187,12 +191,12 @@ class Policy(Generic[T]):
         waiting = chain.from_iterable(self._groups[priority, lead.key] for priority in (lead.priority, *others))
         window = list(islice(waiting, max(LENGTH_WINDOW, self.limits.max_rows)))
         if all(ticket.width == lead.width for ticket in window):
-            return self._fill(window, 0, lead.width) or [lead]
+            return self._fill(window, lead.width)
         return self._choose_by_length(lead, window)
 
-    def _fill(self, tickets: Iterable[T], rows_taken: int, width: int) -> list[T]:
-        """The tickets that fit, in order, beside `rows_taken` rows."""
-        room = self.rows_that_fit(width) - rows_taken
+    def _fill(self, tickets: list[T], width: int) -> list[T]:
+        """The first ticket, and those after it that fit."""
+        room = max(self.rows_that_fit(width), tickets[0].rows)
         fitting = []
         for ticket in tickets:
             if ticket.rows <= room:
@@ -204,32 +208,11 @@ class Policy(Generic[T]):
         return max(1, min(self.limits.max_rows, self.limits.max_work // max(width, 1)))
 
     def _choose_by_length(self, lead: T, window: list[T]) -> list[T]:
-        """Grow the batch outwards from the lead's length, for as long as padding costs less than another run."""
-        by_width: dict[int, list[T]] = {}
+        rows_by_width: dict[int, int] = {}
         for ticket in window:
-            by_width.setdefault(ticket.width, []).append(ticket)
-        shorter = sorted(width for width in by_width if width < lead.width)
-        longer = sorted((width for width in by_width if width > lead.width), reverse=True)
-        batch = self._fill(by_width[lead.width], 0, lead.width) or [lead]
-        rows, width = sum(ticket.rows for ticket in batch), lead.width
-        while True:
-            options = [
-                (self._saving(rows, width, joining), side, joining)
-                for side in (shorter, longer)
-                if side and (joining := self._fill(by_width[side[-1]], rows, max(width, side[-1])))
-            ]
-            saving, side, joining = max(options, key=lambda option: option[0], default=(0.0, [], []))
-            if saving <= 0:
-                return batch
-            batch += joining
-            rows += sum(ticket.rows for ticket in joining)
-            width = max(width, side.pop())
-
-    def _saving(self, rows: int, width: int, joining: list[T]) -> float:
-        predict = self.costs.predict
-        more_rows, their_width = sum(ticket.rows for ticket in joining), joining[0].width
-        apart = predict(rows * width) + predict(more_rows * their_width)
-        return apart - predict((rows + more_rows) * max(width, their_width))
+            rows_by_width[ticket.width] = rows_by_width.get(ticket.width, 0) + ticket.rows
+        narrowest, widest = widths_to_join(lead.width, rows_by_width, self.costs, self.rows_that_fit)
+        return self._fill([ticket for ticket in window if narrowest <= ticket.width <= widest], widest)
 
 
 def _halfway(ticket: Ticket) -> float:
