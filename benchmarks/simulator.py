@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count, product
 
 from jitney_runtime.batching.costs import CostModel
-from jitney_runtime.batching.policy import BatchLimits, Policy, QueueLimits, Ticket
+from jitney_runtime.batching.policy import DEFAULT_PRIORITY, BatchLimits, Policy, QueueLimits, Ticket
 from jitney_runtime.errors import OverloadedError
 
 MAX_ROWS = 64
@@ -89,7 +89,7 @@ def simulate(scenario: Scenario, policy_class: type[Policy[Ticket]], requests: i
             length = round(chooser.lognormvariate(math.log(MEDIAN_LENGTH), 0.6 * scenario.mixed_lengths)) or 1
             sent += 1
             try:
-                policy.admit(Ticket(1, length, length, "key", heapq.heappop(arrivals)))
+                policy.admit(Ticket(1, length, length, "key", heapq.heappop(arrivals), math.inf, DEFAULT_PRIORITY))
             except OverloadedError:
                 continue
         elif done_at <= now:

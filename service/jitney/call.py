@@ -6,7 +6,7 @@ from time import perf_counter
 
 from jitney.failures import classify, error_reply, message_of
 from jitney.protocols import compression
-from jitney.protocols.wire import Decoded, Decoder, Headers, Reply
+from jitney.protocols.wire import Decoded, Headers, Reply, WireFormat
 from jitney.service import Service
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Call:
-    __slots__ = ("_counts", "_decoded", "_headers", "_id", "_model", "_service", "_started", "engine")
+    __slots__ = ("_counts", "_decoded", "_headers", "_model", "_service", "_started", "engine", "id")
 
     engine: Engine
 
@@ -35,7 +35,7 @@ class Call:
         self._counts = service.counts.get(model, service.unknown_model_counts)
         self._decoded: Decoded | None = None
         given = headers.get(b"x-request-id")
-        self._id = given if given and _is_fit_id(given) else next(service.request_ids)
+        self.id = given if given and _is_fit_id(given) else next(service.request_ids)
 
     def admit(self, version: str | None, body_bytes: int) -> None:
         """Refuse what can be refused without the body, which keeps refusals cheap under overload."""
@@ -48,12 +48,11 @@ class Call:
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
 
-    def decode(self, body: bytes, decoder: Decoder) -> Request:
+    def decode(self, body: bytes, wire_format: WireFormat) -> Request:
         """Safe on any thread."""
-        settings = self._service.settings
         if encoding := self._headers.get(b"content-encoding"):
-            body = compression.decompress(body, encoding, settings.max_body_bytes)
-        self._decoded = decoder(body, self._headers, self.engine.report, settings)
+            body = compression.decompress(body, encoding, self._service.settings.max_body_bytes)
+        self._decoded = self._service.decoder(self.engine, wire_format).decode(body, self._headers)
         return self._decoded.request
 
     def encode(self, outputs: Tensors) -> Reply:
@@ -82,10 +81,6 @@ class Call:
     def abandon(self) -> None:
         self._record_failure(HUNG_UP, "cancelled", None)
 
-    @property
-    def id_header(self) -> tuple[bytes, bytes]:
-        return b"x-request-id", self._id
-
     def _record_failure(self, status: int, outcome: str, error: Exception | None) -> None:
         seconds = perf_counter() - self._started
         self._counts.by_outcome[outcome] += 1
@@ -96,7 +91,7 @@ class Call:
     def _log(self, status: int, seconds: float, error: Exception | None) -> None:
         body_id = self._decoded.id if self._decoded else None
         fields = {
-            "request_id": self._id.decode(),
+            "request_id": self.id.decode(),
             "id": body_id and shorten(body_id, 128),
             "model": shorten(self._model),
             "status": status,
@@ -109,4 +104,7 @@ class Call:
 
 
 def is_small(outputs: Tensors) -> bool:
-    return sum([array.nbytes for array in outputs.values()]) <= 2 * SMALL_BYTES
+    nbytes = 0
+    for array in outputs.values():
+        nbytes += array.nbytes
+    return nbytes <= 2 * SMALL_BYTES

@@ -5,19 +5,33 @@ back-pressured is left to uvicorn and FastAPI.
 """
 
 import asyncio
+from collections.abc import Iterable
+from functools import lru_cache
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from jitney.call import SMALL_BYTES, Call, is_small
-from jitney.protocols.oip import OipExchange
+from jitney.protocols.oip import OipDecoder
 from jitney.protocols.wire import Headers, Reply
 from jitney.service import Service
 from jitney_runtime.request import Cancellable, Result
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
+MAX_REMEMBERED_HEADS = 4096
+MAX_REMEMBERED_HEAD_BYTES = 1024
+
+
+class _Head(NamedTuple):
+    """A request line and headers that the lane takes."""
+
+    model: str
+    version: str | None
+    headers: Headers
+    body_bytes: int
+    keep_alive: bool
 
 
 def protocol_for(service: Service) -> type[asyncio.Protocol]:
@@ -26,35 +40,32 @@ def protocol_for(service: Service) -> type[asyncio.Protocol]:
         path, version = f"/v2/models/{quote(name)}", entry.source.version
         routes[f"{path}/infer".encode()] = (name, None)
         routes[f"{path}/versions/{version}/infer".encode()] = (name, version)
-    return type("BoundFastLane", (FastLane,), {"service": service, "routes": routes})
+    return type("BoundFastLane", (FastLane,), {"service": service, "routes": routes, "known_heads": {}})
 
 
 class _Cycle:
-    """Stands in for uvicorn's RequestResponseCycle. uvicorn reads and sets the attributes on the class."""
+    """Stands in for uvicorn's RequestResponseCycle, whose flags uvicorn reads and sets."""
 
-    response_started = False
-    response_complete = False
-    disconnected = False
+    __slots__ = ("call", "disconnected", "keep_alive", "lane", "response_complete", "ticket")
 
-    ticket: Cancellable | None = None
+    response_started = False  # a reply is written all at once
 
-    def __init__(self, lane: "FastLane", call: Call, version: str | None, keep_alive: bool) -> None:
+    def __init__(self, lane: "FastLane", call: Call, keep_alive: bool) -> None:
         self.lane = lane
         self.call = call
-        self.version = version
         self.keep_alive = keep_alive
-        self.body = b""
+        self.response_complete = self.disconnected = False
+        self.ticket: Cancellable | asyncio.Future[Reply] | None = None
 
     @property
     def message_event(self) -> asyncio.Event:
         return asyncio.Event()  # uvicorn sets it when the connection is lost, and nothing here waits for that
 
-    def start(self) -> None:
-        call, body = self.call, self.body
-        self.body = b""
+    def start(self, version: str | None, body: bytes) -> None:
+        call = self.call
         try:
-            call.admit(self.version, len(body))
-            self.ticket = call.engine.submit(call.decode(body, OipExchange), self.on_result)
+            call.admit(version, len(body))
+            self.ticket = call.engine.submit(call.decode(body, OipDecoder), self.on_result)
         except Exception as error:
             self.lane.respond(self, call.fail(error))
 
@@ -63,8 +74,8 @@ class _Cycle:
         if isinstance(result, Exception):
             self.lane.respond(self, call.fail(result))
         elif not is_small(result):
-            self.ticket = self.lane.loop.run_in_executor(None, call.encode, result)  # type: ignore[assignment]
-            self.ticket.add_done_callback(self._on_encoded)  # type: ignore[union-attr]
+            self.ticket = self.lane.loop.run_in_executor(None, call.encode, result)
+            self.ticket.add_done_callback(self._on_encoded)
         else:
             try:
                 reply = call.succeed(call.encode(result))
@@ -88,35 +99,69 @@ class _Cycle:
 class FastLane(HttpToolsProtocol):
     service: Service
     routes: dict[bytes, tuple[str, str | None]]
+    # Clients repeat their headers byte for byte, so those that the parser has accepted once need no second parse.
+    known_heads: dict[bytes, _Head]
     cycle: Any
 
-    _reading: _Cycle | None = None  # the lane's request whose body is arriving
+    _is_mid_request = False  # the parser holds part of one
+    _head: _Head | None = None  # of the last request parsed, if the lane took it
+    _body = b""
+    _requests_parsed = 0
     _unanswered: _Cycle | None = None  # `cycle` may already be a later, pipelined request
     _last_active = 0.0
     _idle_timer: asyncio.TimerHandle | None = None
     _server_headers: tuple[list[tuple[bytes, bytes]] | None, bytes] = (None, b"")
 
+    def data_received(self, data: bytes) -> None:
+        self._last_active = monotonic()
+        if self._is_mid_request or len(data) > SMALL_BYTES or not self._is_free():
+            super().data_received(data)
+            return
+        head_bytes, _, body = data.partition(b"\r\n\r\n")
+        head = self.known_heads.get(head_bytes)
+        if head is not None and head.body_bytes == len(body) and self.timeout_keep_alive_task is None:
+            self._begin(head).start(head.version, body)
+            return
+        self._head, self._requests_parsed = None, 0
+        super().data_received(data)
+        head = self._head
+        is_one_request = self._requests_parsed == 1 and not self._is_mid_request
+        if is_one_request and head and head.body_bytes == len(body) and len(head_bytes) <= MAX_REMEMBERED_HEAD_BYTES:
+            if len(self.known_heads) >= MAX_REMEMBERED_HEADS:
+                self.known_heads.clear()
+            self.known_heads[head_bytes] = head
+
     def on_message_begin(self) -> None:
         self.url = b""
         self.headers = []
         self.expect_100_continue = False
-        self._last_active = monotonic()
+        self._is_mid_request = True
+        self._requests_parsed += 1
 
     def on_headers_complete(self) -> None:
         route, headers = self.routes.get(self.url), dict(self.headers)
         if route is None or not self._can_take(headers):
+            self._head = None
             self._hand_to_uvicorn()
-            return
-        keep_alive = self.parser.should_keep_alive() and self._last_active < self.deadline
-        call = Call(self.service, route[0], headers)
-        self.cycle = self._reading = self._unanswered = _Cycle(self, call, route[1], keep_alive)
+        else:
+            self._head = _Head(*route, headers, int(headers[b"content-length"]), self.parser.should_keep_alive())
+            self._begin(self._head)
+
+    def _begin(self, head: _Head) -> _Cycle:
+        call = Call(self.service, head.model, head.headers)
+        cycle = self.cycle = self._unanswered = _Cycle(
+            self, call, head.keep_alive and self._last_active < self.deadline
+        )
+        return cycle
+
+    def _is_free(self) -> bool:
+        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
     def _can_take(self, headers: Headers) -> bool:
         return (
-            (self.cycle is None or self.cycle.response_complete)
+            self._is_free()
             and int(headers.get(b"content-length", SMALL_BYTES + 1)) <= SMALL_BYTES
             and _FOR_UVICORN.isdisjoint(headers)
-            and not self.flow.write_paused
             and self.parser.get_method() == b"POST"
             and self.parser.get_http_version() == "1.1"
         )
@@ -129,32 +174,32 @@ class FastLane(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        if self._reading is None:
+        if self._head is None:
             super().on_body(body)
         else:
-            self._reading.body += body
+            self._body += body
 
     def on_message_complete(self) -> None:
-        cycle, self._reading = self._reading, None
-        if cycle is None:
+        self._is_mid_request = False
+        if self._head is None:
             super().on_message_complete()
         else:
-            cycle.start()
+            body, self._body = self._body, b""
+            self.cycle.start(self._head.version, body)
 
     def respond(self, cycle: _Cycle, reply: Reply) -> None:
-        cycle.response_started = cycle.response_complete = True
+        cycle.response_complete = True
         cycle.ticket = self._unanswered = None
         if self.transport.is_closing():
             return
         if self._server_headers[0] is not self.server_state.default_headers:
             self._server_headers = (self.server_state.default_headers, _lines(self.server_state.default_headers))
         self.transport.write(
-            b"%s%s%s%s: %s\r\ncontent-length: %d\r\n%s\r\n%s"
+            b"%s%sx-request-id: %s\r\ncontent-length: %d\r\n%s\r\n%s"
             % (
-                STATUS_LINE[reply.status],
+                _first_lines(reply.status, reply.headers),
                 self._server_headers[1],
-                _lines(reply.headers),
-                *cycle.call.id_header,
+                cycle.call.id,
                 len(reply.body),
                 b"" if cycle.keep_alive else b"connection: close\r\n",
                 reply.body,
@@ -187,8 +232,13 @@ class FastLane(HttpToolsProtocol):
         if self._unanswered is not None:
             self._unanswered.abandon()
         super().connection_lost(exc)
-        self.cycle = self._reading = self._unanswered = None
+        self.cycle = self._unanswered = None
 
 
-def _lines(headers: "list[tuple[bytes, bytes]] | tuple[tuple[bytes, bytes], ...]") -> bytes:
+@lru_cache(maxsize=256)
+def _first_lines(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> bytes:
+    return STATUS_LINE[status] + _lines(headers)
+
+
+def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
     return b"".join([b"%s: %s\r\n" % header for header in headers])

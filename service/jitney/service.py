@@ -8,8 +8,10 @@ from pathlib import Path
 
 from jitney.failures import OUTCOMES
 from jitney.logs import Throttle
+from jitney.protocols.wire import Decoder, WireFormat
 from jitney.settings import Settings
 from jitney_runtime.devices.discovery import find_device
+from jitney_runtime.engine import Engine
 from jitney_runtime.repository.repository import Repository
 from jitney_runtime.repository.sources import find_sources
 from jitney_runtime.stats import SECONDS, Histogram
@@ -37,6 +39,13 @@ class Service:
         self.draining = False
         self.failure_log = Throttle(FAILURES_LOGGED_A_SECOND)
         self.request_ids = map((secrets.token_hex(4).encode() + b"-%x").__mod__, count(1))
+        self._decoders: dict[tuple[Engine, WireFormat], Decoder] = {}
+
+    def decoder(self, engine: Engine, wire_format: WireFormat) -> Decoder:
+        decoder = self._decoders.get((engine, wire_format))
+        if decoder is None:
+            decoder = self._decoders[engine, wire_format] = wire_format(engine.report, self.settings)
+        return decoder
 
     @property
     def is_ready(self) -> bool:

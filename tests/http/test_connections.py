@@ -128,3 +128,22 @@ def test_a_run_that_never_ends_does_not_hold_up_shutdown(busy_model, lane):
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(30) == 0
         running.close()
+
+
+def test_a_repeated_request_is_still_read_and_checked_each_time(server):
+    def send(data, extra=""):
+        body = f'{{{extra}"inputs": [{{"name": "x", "shape": [1, 4], "datatype": "FP32", "data": {data}}}]}}'
+        return connection.send(post_bytes("echo", body.encode())).receive()
+
+    connection = server.connect()
+    for value in (1, 2, 3):
+        assert send(f"[{value}, 0, 0, 0]").outputs["y"][0, 0] == value
+        assert [send(data).status for data in ("[1, 0, 0   ]", "[1,0,0,null]", "[1,0,0,1e39]")] == [400] * 3
+        assert send("[9, 0, 0, 0]", f'"data": [{value}, 0, 0, 0], ').outputs["y"][0, 0] == 9
+    whole = echo_request(4)
+    for pieces in ([whole], [whole + whole[:20], whole[20:]], [whole[:-3], whole[-3:]], [whole + b"\r\n"], [whole]):
+        for piece in pieces:
+            connection.send(piece)
+            time.sleep(0.02)
+        for _ in range(b"".join(pieces).count(b"POST")):
+            assert connection.receive().outputs["y"][0, 0] == 4

@@ -106,7 +106,9 @@ def test_a_bad_piece_fails_its_whole_request(open_engine):
 
 def test_an_output_without_the_batchs_rows_is_never_cut_up(open_engine):
     model = graph(
-        "(float[N, 4] x) => (float[N, 4] y) { s = ReduceMax<keepdims = 0>(x, at1)  ok = Less(s, rare)  y = Compress<axis = 0>(x, ok) }",
+        """(float[N, 4] x) => (float[N, 4] y) {
+            top = ReduceMax<keepdims = 0>(x, at1)  ok = Less(top, rare)  y = Compress<axis = 0>(x, ok)
+        }""",
         at1=[1],
         rare=100.0,
     )

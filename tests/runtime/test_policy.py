@@ -17,8 +17,8 @@ def policy_with(costs=FLAT, queue=None, **limits):
     return Policy(BatchLimits(**{"max_rows": 8, **limits}), queue or QueueLimits(), CostModel(costs))
 
 
-def add(policy, rows=1, width=1, key="k", arrival=0.0, **rest):
-    policy.admit(ticket := Ticket(rows, width, rows * width, key, arrival, **rest))
+def add(policy, rows=1, width=1, key="k", arrival=0.0, deadline=math.inf, priority=3):
+    policy.admit(ticket := Ticket(rows, width, rows * width, key, arrival, deadline, priority))
     return ticket
 
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 clock = time.monotonic
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True)
 class Job(Ticket):
     """A ticket, with what the policy never sees."""
 
@@ -84,15 +84,8 @@ class Batcher:
         if self._closed:
             raise NotReadyError("the model is closed")
         now, timeout = clock(), request.timeout
-        job = Job(
-            *form[:4],
-            now,
-            math.inf if timeout is None else now + timeout,
-            request.priority or DEFAULT_PRIORITY,
-            batcher=self,
-            inputs=inputs,
-            on_done=on_done,
-        )
+        deadline, priority = math.inf if timeout is None else now + timeout, request.priority or DEFAULT_PRIORITY
+        job = Job(form.rows, form.width, form.nbytes, form.key, now, deadline, priority, self, inputs, on_done)
         if admitted:
             self.policy.add(job)
         else:

@@ -43,8 +43,8 @@ class Ticket:
     nbytes: int
     key: Hashable  # only tickets with equal keys share a batch; None shares with nobody
     arrival: float
-    deadline: float = math.inf
-    priority: int = DEFAULT_PRIORITY
+    deadline: float
+    priority: int
 
 
 T = TypeVar("T", bound=Ticket)

@@ -36,14 +36,19 @@ _FLAT_READERS: dict[Datatype, tuple[Callable[[Any], Any], str]] = {
 
 def read_values(text: msgspec.Raw, datatype: Datatype, shape: Sequence[int]) -> Array:
     """`text` is flat, or nested as `shape` is. Nothing is allocated until the values are known to be there."""
-    count = math.prod(shape)
-    if len(text) <= PIECE_BYTES and (packed := _pack_plain(text, datatype, count)) is not None:
-        return np.ndarray(shape, datatype.dtype, packed)
+    if (array := read_flat_values(text, datatype, shape)) is not None:
+        return array
     if datatype is BYTES:
         return _read_strings(bytes(text), shape)
     flat = _flattened(bytes(text), shape)
-    pieces = [_read_piece(piece, datatype) for piece in _pieces(flat)] if count else [np.empty(0, datatype.dtype)]
+    pieces = [_read_piece(piece, datatype) for piece in _pieces(flat)] if all(shape) else [np.empty(0, datatype.dtype)]
     return np.concatenate(pieces).reshape(shape)
+
+
+def read_flat_values(text: bytes | msgspec.Raw, datatype: Datatype, shape: Sequence[int]) -> Array | None:
+    """The usual case: a short, flat list of ordinary values. None for anything else, right or wrong."""
+    packed = _pack_plain(text, datatype, math.prod(shape)) if len(text) <= PIECE_BYTES else None
+    return None if packed is None else np.ndarray(shape, datatype.dtype, packed)
 
 
 def write_values(array: Array) -> Any:
@@ -69,7 +74,6 @@ def _write_piece(values: Array) -> bytes:
 
 
 def _pack_plain(text: bytes | msgspec.Raw, datatype: Datatype, count: int | None = None) -> bytes | None:
-    """The usual case: a flat list of ordinary values. None for anything else, right or wrong."""
     if datatype not in _FLAT_READERS:
         return None
     decode, code = _FLAT_READERS[datatype]

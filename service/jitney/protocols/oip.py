@@ -1,87 +1,74 @@
-"""One Open Inference Protocol exchange: the request, and the reply in the form that it asked for."""
+"""The Open Inference Protocol as a wire format."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import orjson
-
-from jitney.protocols.binary_tensors import write_bytes
-from jitney.protocols.json_tensors import write_values
-from jitney.protocols.oip_request import OutputParameters, read_request
+from jitney.protocols.json_tensors import read_flat_values
+from jitney.protocols.oip_reply import ReplyForm
+from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.datatypes import BOOL, BYTES, Array, Tensors
-from jitney_runtime.errors import InvalidRequestError, quote
+from jitney_runtime.datatypes import Datatype, Tensors
 from jitney_runtime.report import Report
+from jitney_runtime.request import Request
 
-JSON_LENGTH = b"inference-header-content-length"
-_PLAIN = OutputParameters()
+MAX_ENVELOPE_BYTES = 512
+MAX_REMEMBERED_ENVELOPES = 1024
 
 
-class OipExchange:
-    __slots__ = ("_binary", "_report", "_wanted", "id", "request")
+class _Remembered(NamedTuple):
+    name: str
+    datatype: Datatype
+    shape: tuple[int, ...]
+    reply_form: ReplyForm
 
-    def __init__(self, body: bytes, headers: Headers, report: Report, settings: Settings) -> None:
-        envelope, self.request = read_request(body, headers.get(JSON_LENGTH), report, settings.max_json_depth)
-        self.id = envelope.id
+
+class OipDecoder:
+    """Clients repeat the JSON around a tensor's values byte for byte, so that part is read and checked once."""
+
+    def __init__(self, report: Report, settings: Settings) -> None:
         self._report = report
-        self._binary = envelope.parameters is not None and envelope.parameters.binary_data_output
-        self._wanted: dict[str, OutputParameters] = {}
-        for output in envelope.outputs or ():
-            self._want(output.name, output.parameters or _PLAIN)
+        self._max_depth = settings.max_json_depth
+        self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
-    def _want(self, name: str, parameters: OutputParameters) -> None:
-        datatype = self._report.signature.output(name).datatype
-        if name in self._wanted:
-            raise InvalidRequestError(f"output {quote(name)} is requested twice")
-        if parameters.shared_memory_region is not None:
-            raise InvalidRequestError(f"output {quote(name)}: shared memory is not supported")
-        if parameters.classification and datatype in (BYTES, BOOL):
-            raise InvalidRequestError(f"output {quote(name)}: classification needs numbers, not {datatype.name}")
-        self._wanted[name] = parameters
+    def decode(self, body: bytes, headers: Headers) -> "_Exchange":
+        json_length = headers.get(JSON_LENGTH)
+        start = body.find(b"[", body.find(b'"data"', 0, MAX_ENVELOPE_BYTES), MAX_ENVELOPE_BYTES)
+        stop = body.find(b"]", start) + 1
+        is_short = json_length is None and start > 0 and len(body) - stop < MAX_ENVELOPE_BYTES
+        around = (body[:start], body[stop:]) if is_short else None
+        if around and (known := self._remembered.get(around)):
+            array = read_flat_values(body[start:stop], known.datatype, known.shape)
+            if array is not None:
+                return _Exchange(Request({known.name: array}), None, known.reply_form)
+
+        envelope, request = read_request(body, json_length, self._report, self._max_depth)
+        reply_form = ReplyForm(envelope, self._report)
+        is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
+        if around and is_flat and envelope.id is None and envelope.parameters is None:
+            self._remember(around, body, envelope.inputs[0], reply_form)
+        return _Exchange(request, envelope.id, reply_form)
+
+    def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
+        # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
+        follows_its_key = around[0].partition(b'"data"')[2].strip() == b":"
+        if not follows_its_key or body.count(b'"data"') != 1 or b"\\" in body:
+            return
+        if len(self._remembered) >= MAX_REMEMBERED_ENVELOPES:
+            self._remembered.clear()
+        datatype = self._report.signature.inputs[tensor.name].datatype
+        self._remembered[around] = _Remembered(tensor.name, datatype, tensor.shape, form)
+
+
+class _Exchange:
+    __slots__ = ("_reply_form", "id", "request")
+
+    def __init__(self, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
+        self.request = request
+        self.id = request_id
+        self._reply_form = reply_form
 
     def encode(self, outputs: Tensors) -> Reply:
-        report = self._report
-        specs = report.signature.outputs
-        tensors, attachments = [], []
-        for name in self._wanted or specs:
-            array, datatype, wanted = outputs[name], specs[name].datatype, self._wanted.get(name, _PLAIN)
-            if wanted.classification:
-                array, datatype = self._classify(name, array, wanted.classification), BYTES
-            tensor: dict[str, Any] = {"name": name, "datatype": datatype.name, "shape": array.shape}
-            if self._binary if wanted.binary_data is None else wanted.binary_data:
-                attachments.append(write_bytes(array))
-                tensor["parameters"] = {"binary_data_size": len(attachments[-1])}
-            else:
-                tensor["data"] = write_values(array)
-            tensors.append(tensor)
-        reply = {"model_name": report.name, "model_version": report.version, "outputs": tensors}
-        if self.id is not None:
-            reply["id"] = self.id
-        text = orjson.dumps(reply)
-        if not attachments:
-            return Reply(200, text)
-        headers = ((b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % len(text)))
-        return Reply(200, b"".join([text, *attachments]), headers)
-
-    def _classify(self, name: str, scores: Array, count: int) -> Array:
-        layout = self._report.layout
-        # A vector is one row's scores, even where its elements happen to be independent.
-        batch_axis = None if scores.ndim < 2 else (layout.output_axes[name] if layout else 0) or 0
-        rows = scores.reshape(1, -1) if batch_axis is None else np.moveaxis(scores, batch_axis, 0)
-        rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
-        # Inverting an integer reverses the order without overflowing. NaN sorts last.
-        descending = ~rows if rows.dtype.kind in "iu" else -rows.astype(np.float64)
-        best = np.argsort(descending, axis=1, kind="stable")[:, :count]
-        labels = self._report.labels.get(name, [])
-        suffixes = [f":{label}" for label in labels] if len(labels) == rows.shape[1] else None
-        texts = [
-            f"{row[index]!s}:{index}{suffixes[index] if suffixes else ''}"
-            for row, indices in zip(rows, best.tolist(), strict=True)
-            for index in indices
-        ]
-        return np.array(texts, dtype=object).reshape(best.shape[1:] if batch_axis is None else best.shape)
+        return self._reply_form.encode(outputs, self.id)
 
 
 def example_request(report: Report) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from jitney_runtime.graph.signature import VARIABLE, TensorSpec
 from jitney_runtime.report import Report
 from jitney_runtime.request import Request
 
+JSON_LENGTH = b"inference-header-content-length"
 MAX_RANK = 32
 # An empty tensor's other axes cost its sender nothing, yet a model may allocate by them.
 MAX_EMPTY_EXTENT = 2**24

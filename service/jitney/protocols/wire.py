@@ -28,4 +28,10 @@ class Decoded(Protocol):
     def encode(self, outputs: Tensors) -> Reply: ...
 
 
-Decoder = Callable[[bytes, Headers, Report, Settings], Decoded]
+class Decoder(Protocol):
+    """Reads one wire format for one model. It may be called on several threads at once."""
+
+    def decode(self, body: bytes, headers: Headers) -> Decoded: ...
+
+
+WireFormat = Callable[[Report, Settings], Decoder]

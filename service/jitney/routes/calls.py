@@ -6,17 +6,19 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from jitney.call import HUNG_UP, SMALL_BYTES, Call, is_small
-from jitney.protocols.wire import Decoder, Reply
+from jitney.protocols.wire import Reply, WireFormat
 from jitney.service import Service
 
 
-async def serve_call(service: Service, request: Request, model: str, version: str | None, decoder: Decoder) -> Response:
+async def serve_call(
+    service: Service, request: Request, model: str, version: str | None, wire_format: WireFormat
+) -> Response:
     call = Call(service, model, dict(request.headers.raw))
     try:
         call.admit(version, int(request.headers.get("content-length", 0)))
         body = await _read_body(call, request)
         is_large = len(body) > SMALL_BYTES or "content-encoding" in request.headers
-        answering = asyncio.create_task(_answer(call, body, decoder, is_large))
+        answering = asyncio.create_task(_answer(call, body, wire_format, is_large))
         del body
         reply = call.succeed(await _unless_hung_up(answering, request))
     except ClientDisconnect:
@@ -24,7 +26,7 @@ async def serve_call(service: Service, request: Request, model: str, version: st
         return Response(status_code=HUNG_UP)
     except Exception as error:
         reply = call.fail(error)
-    return as_response(reply._replace(headers=(*reply.headers, call.id_header)))
+    return as_response(reply._replace(headers=(*reply.headers, (b"x-request-id", call.id))))
 
 
 def as_response(reply: Reply) -> Response:
@@ -41,8 +43,8 @@ async def _read_body(call: Call, request: Request) -> bytes:
     return b"".join(chunks)
 
 
-async def _answer(call: Call, body: bytes, decoder: Decoder, is_large: bool) -> Reply:
-    request = await asyncio.to_thread(call.decode, body, decoder) if is_large else call.decode(body, decoder)
+async def _answer(call: Call, body: bytes, wire_format: WireFormat, is_large: bool) -> Reply:
+    request = await asyncio.to_thread(call.decode, body, wire_format) if is_large else call.decode(body, wire_format)
     del body  # or it would sit in the queue beside its tensors
     outputs = await call.engine.infer(request)
     return call.encode(outputs) if is_small(outputs) else await asyncio.to_thread(call.encode, outputs)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from jitney import __version__
 from jitney.protocols import metadata
-from jitney.protocols.oip import OipExchange
+from jitney.protocols.oip import OipDecoder
 from jitney.routes import openapi
 from jitney.routes.calls import serve_call
 from jitney.service import Service
@@ -41,7 +41,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @model_route("POST", "/infer", openapi_extra=openapi.INFER_BODY, responses=openapi.INFER_RESPONSES)
     async def infer(model: str, request: Request) -> Response:
-        return await serve_call(service, request, model, request.path_params.get("version"), OipExchange)
+        return await serve_call(service, request, model, request.path_params.get("version"), OipDecoder)
 
     @router.get("/v2")
     async def server_metadata() -> metadata.ServerMetadata:
