@@ -7,4 +7,11 @@
 
 #define JITNEY_EXPORT extern "C" __attribute__((visibility("default")))
 
+// Marks arithmetic that an op's CPU and CUDA kernels share.
+#ifdef __CUDACC__
+#define JITNEY_SHARED __host__ __device__ inline
+#else
+#define JITNEY_SHARED inline
+#endif
+
 JITNEY_EXPORT const char* jitney_cuda_error_text(int error);

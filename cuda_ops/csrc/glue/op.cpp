@@ -47,14 +47,59 @@ std::string to_string(const Shape& shape) {
   return "[" + sizes + "]";
 }
 
-int64_t Attributes::integer(const char* name, int64_t fallback) const {
-  int64_t value;
-  if (succeeded(api->KernelInfoGetAttribute_int64(info_, name, &value))) return value;
-  require_absent(name, "an integer");
-  return fallback;
+void refuse_attribute(const char* name, const std::string& requirement) {
+  throw std::invalid_argument(std::string("attribute \"") + name + "\" must be " + requirement);
 }
 
-std::string Attributes::text(const char* name, const char* fallback) const {
+int64_t Attributes::integer(const char* name, int64_t least, int64_t most, std::optional<int64_t> fallback) const {
+  int64_t value;
+  if (!succeeded(api->KernelInfoGetAttribute_int64(info_, name, &value))) {
+    require_absent(name, "an integer");
+    if (!fallback) refuse_attribute(name, "given");
+    return *fallback;
+  }
+  if (value < least || value > most) {
+    const std::string range = std::to_string(least) + (most == least + 1 ? " or " : " to ") + std::to_string(most);
+    refuse_attribute(name, range + ", got " + std::to_string(value));
+  }
+  return value;
+}
+
+bool Attributes::flag(const char* name) const { return integer(name, 0, 1, 0); }
+
+float Attributes::real(const char* name, std::optional<float> fallback) const {
+  float value;
+  if (succeeded(api->KernelInfoGetAttribute_float(info_, name, &value))) return value;
+  require_absent(name, "a float");
+  if (!fallback) refuse_attribute(name, "given");
+  return *fallback;
+}
+
+std::vector<float> Attributes::reals(const char* name, const std::vector<float>& fallback) const {
+  const std::string expected = std::to_string(fallback.size()) + " floats";
+  size_t size = 0;
+  if (!succeeded(api->KernelInfoGetAttributeArray_float(info_, name, nullptr, &size))) {
+    require_absent(name, expected.c_str());
+    return fallback;
+  }
+  if (size != fallback.size()) refuse_attribute(name, expected);
+  std::vector<float> values(size);
+  check(api->KernelInfoGetAttributeArray_float(info_, name, values.data(), &size));
+  return values;
+}
+
+int64_t Attributes::choice(const char* name, const std::vector<std::string>& choices) const {
+  const std::string value = text(name, choices.front());
+  const auto found = std::find(choices.begin(), choices.end(), value);
+  if (found != choices.end()) return found - choices.begin();
+  std::string listed;
+  for (const std::string& choice : choices) {
+    listed += (listed.empty() ? "\"" : choice == choices.back() ? " or \"" : ", \"") + choice + '"';
+  }
+  refuse_attribute(name, listed + ", got \"" + value + '"');
+}
+
+std::string Attributes::text(const char* name, const std::string& fallback) const {
   size_t size = 0;
   if (!succeeded(api->KernelInfoGetAttribute_string(info_, name, nullptr, &size))) {
     require_absent(name, "a string");
@@ -76,7 +121,7 @@ void Attributes::require_absent(const char* name, const char* expected_type) con
       succeeded(api->KernelInfoGetAttribute_string(info_, name, nullptr, &size)) ||
       succeeded(api->KernelInfoGetAttributeArray_int64(info_, name, nullptr, &size)) ||
       succeeded(api->KernelInfoGetAttributeArray_float(info_, name, nullptr, &size))) {
-    throw std::invalid_argument(std::string("attribute \"") + name + "\" must be " + expected_type);
+    refuse_attribute(name, expected_type);
   }
 }
 
@@ -90,6 +135,14 @@ Tensor Run::input(size_t index) const {
   tensor.shape.assign(sizes, sizes + rank);
   check(api->GetTensorData(value, &tensor.data));
   return tensor;
+}
+
+bool Run::has_input(size_t index) const {
+  size_t count;
+  check(api->KernelContext_GetInputCount(context_, &count));
+  const OrtValue* value = nullptr;
+  if (index < count) check(api->KernelContext_GetInput(context_, index, &value));
+  return value != nullptr;
 }
 
 void* Run::output(size_t index, const Shape& shape) const {
@@ -147,10 +200,33 @@ std::vector<Axis> ShapeInference::input_axes(size_t index) const {
   return axes;
 }
 
+Axis ShapeInference::input_axis(size_t index, size_t axis) const {
+  const std::vector<Axis> axes = input_axes(index);
+  return axis < axes.size() ? axes[axis] : Axis{-1, ""};
+}
+
 int ShapeInference::input_type(size_t index) const {
   int type;
   check(api->GetTensorElementType(input(index), &type));
   return type;
+}
+
+int64_t ShapeInference::integer(const char* name, int64_t fallback) const {
+  const OrtOpAttr* attribute;
+  int64_t value;
+  size_t size;
+  const bool found = succeeded(api->ShapeInferContext_GetAttribute(context_, name, &attribute)) &&
+                     succeeded(api->ReadOpAttr(attribute, ort::ORT_OP_ATTR_INT, &value, sizeof value, &size));
+  return found ? value : fallback;
+}
+
+std::string ShapeInference::text(const char* name) const {
+  const OrtOpAttr* attribute;
+  char value[64];
+  size_t size;
+  const bool found = succeeded(api->ShapeInferContext_GetAttribute(context_, name, &attribute)) &&
+                     succeeded(api->ReadOpAttr(attribute, ort::ORT_OP_ATTR_STRING, value, sizeof value, &size));
+  return found ? std::string(value, size) : "";
 }
 
 void ShapeInference::set_output(size_t index, int type, const std::vector<Axis>& axes) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@ constexpr bool kHasCuda = JITNEY_CUDA;
 
 constexpr int kFloat32 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 constexpr int kFloat16 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
+constexpr int kUint8 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
 constexpr int kInt64 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
 
 // Set once, when the library is first registered.
@@ -34,14 +36,22 @@ struct Tensor {
   const void* data;
 };
 
-// A node's attributes. One of the wrong type is an error, never the fallback.
+[[noreturn]] void refuse_attribute(const char* name, const std::string& requirement);
+
+// A node's attributes. One of the wrong type is an error, never the fallback. One with no fallback is required.
 class Attributes {
  public:
   explicit Attributes(const OrtKernelInfo* info) : info_(info) {}
-  int64_t integer(const char* name, int64_t fallback) const;
-  std::string text(const char* name, const char* fallback) const;
+  int64_t integer(const char* name, int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
+  bool flag(const char* name) const;
+  float real(const char* name, std::optional<float> fallback = {}) const;
+  // As many as the fallback has.
+  std::vector<float> reals(const char* name, const std::vector<float>& fallback) const;
+  // The position of a string among `choices`, the first of which is the fallback.
+  int64_t choice(const char* name, const std::vector<std::string>& choices) const;
 
  private:
+  std::string text(const char* name, const std::string& fallback) const;
   void require_absent(const char* name, const char* expected_type) const;
   const OrtKernelInfo* info_;
 };
@@ -51,6 +61,7 @@ class Run {
  public:
   Run(OrtKernelContext* context, bool on_cuda) : context_(context), on_cuda_(on_cuda) {}
   Tensor input(size_t index) const;
+  bool has_input(size_t index) const;
   void* output(size_t index, const Shape& shape) const;
   bool on_cuda() const { return on_cuda_; }
   void* cuda_stream() const;
@@ -73,7 +84,13 @@ class ShapeInference {
   explicit ShapeInference(const OrtShapeInferContext* context) : context_(context) {}
   // No axes: a scalar, or a tensor of unknown rank.
   std::vector<Axis> input_axes(size_t index) const;
+  // Unknown, if the input has no such axis.
+  Axis input_axis(size_t index, size_t axis) const;
   int input_type(size_t index) const;
+  // The fallback also stands for an attribute of another type, which creating the kernel reports.
+  int64_t integer(const char* name, int64_t fallback) const;
+  // Empty, unless the attribute is a short string.
+  std::string text(const char* name) const;
   void set_output(size_t index, int type, const std::vector<Axis>& axes) const;
 
  private:
@@ -87,6 +104,8 @@ using Kernel = std::function<void(const Run&)>;
 struct Overload {
   std::vector<int> input_types;
   std::vector<int> output_types;
+  // How many of the last inputs a node may leave out.
+  size_t optional_inputs = 0;
 };
 
 struct Op {

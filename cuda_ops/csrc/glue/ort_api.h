@@ -10,6 +10,7 @@
 struct OrtCustomOpDomain;
 struct OrtKernelContext;
 struct OrtKernelInfo;
+struct OrtOpAttr;
 struct OrtSessionOptions;
 struct OrtShapeInferContext;
 struct OrtStatus;
@@ -23,9 +24,13 @@ constexpr uint32_t kApiVersion = 24;
 constexpr int ORT_FAIL = 1;
 constexpr int ORT_INVALID_ARGUMENT = 2;
 constexpr int ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT = 1;
+constexpr int ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8 = 2;
 constexpr int ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64 = 7;
 constexpr int ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 = 10;
 constexpr int INPUT_OUTPUT_REQUIRED = 0;
+constexpr int INPUT_OUTPUT_OPTIONAL = 1;
+constexpr int ORT_OP_ATTR_INT = 1;
+constexpr int ORT_OP_ATTR_STRING = 5;
 constexpr int OrtMemTypeDefault = 0;
 
 struct CustomOp;
@@ -52,7 +57,8 @@ struct Api {
   OrtStatus* (*KernelInfoGetAttribute_float)(const OrtKernelInfo*, const char* name, float*);
   OrtStatus* (*KernelInfoGetAttribute_int64)(const OrtKernelInfo*, const char* name, int64_t*);
   OrtStatus* (*KernelInfoGetAttribute_string)(const OrtKernelInfo*, const char* name, char*, size_t* size);
-  void* skip_to_90[2];
+  OrtStatus* (*KernelContext_GetInputCount)(const OrtKernelContext*, size_t* count);
+  void* skip_to_90[1];
   OrtStatus* (*KernelContext_GetInput)(const OrtKernelContext*, size_t index, const OrtValue**);
   OrtStatus* (*KernelContext_GetOutput)(OrtKernelContext*, size_t index, const int64_t* sizes, size_t rank, OrtValue**);
   void* skip_to_93[1];
@@ -66,11 +72,12 @@ struct Api {
   OrtStatus* (*KernelContext_GetGPUComputeStream)(const OrtKernelContext*, void** stream);
   void* skip_to_268[74];
   OrtStatus* (*ShapeInferContext_GetInputTypeShape)(const OrtShapeInferContext*, size_t, OrtTensorTypeAndShapeInfo**);
-  void* skip_to_270[1];
+  OrtStatus* (*ShapeInferContext_GetAttribute)(const OrtShapeInferContext*, const char* name, const OrtOpAttr**);
   OrtStatus* (*ShapeInferContext_SetOutputTypeShape)(const OrtShapeInferContext*, size_t index,
                                                      const OrtTensorTypeAndShapeInfo*);
   OrtStatus* (*SetSymbolicDimensions)(OrtTensorTypeAndShapeInfo*, const char** names, size_t rank);
-  void* skip_to_274[2];
+  OrtStatus* (*ReadOpAttr)(const OrtOpAttr*, int type, void* value, size_t capacity, size_t* size);
+  void* skip_to_274[1];
   OrtStatus* (*KernelContext_ParallelFor)(const OrtKernelContext*, void (*task)(void*, size_t), size_t count,
                                           size_t max_batches, void* argument);
   void* skip_to_378[103];

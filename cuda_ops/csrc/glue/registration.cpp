@@ -45,7 +45,10 @@ ort::CustomOp callbacks() {
   table.GetInputType = [](Table t, size_t index) { return self(t).overload.input_types[index]; };
   table.GetOutputTypeCount = [](Table t) { return self(t).overload.output_types.size(); };
   table.GetOutputType = [](Table t, size_t index) { return self(t).overload.output_types[index]; };
-  table.GetInputCharacteristic = [](Table, size_t) { return ort::INPUT_OUTPUT_REQUIRED; };
+  table.GetInputCharacteristic = [](Table t, size_t index) {
+    const size_t required = self(t).overload.input_types.size() - self(t).overload.optional_inputs;
+    return index < required ? ort::INPUT_OUTPUT_REQUIRED : ort::INPUT_OUTPUT_OPTIONAL;
+  };
   table.GetOutputCharacteristic = [](Table, size_t) { return ort::INPUT_OUTPUT_REQUIRED; };
   table.GetInputMemoryType = [](Table, size_t) { return ort::OrtMemTypeDefault; };
   table.InferOutputShapeFn = [](Table t, OrtShapeInferContext* context) {

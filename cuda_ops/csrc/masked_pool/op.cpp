@@ -5,13 +5,6 @@
 namespace jitney {
 namespace {
 
-PoolMode parse_mode(const std::string& mode) {
-  if (mode == "mean") return PoolMode::kMean;
-  if (mode == "first") return PoolMode::kFirst;
-  if (mode == "last") return PoolMode::kLast;
-  throw std::invalid_argument(R"(attribute "mode" must be "mean", "first" or "last", got ")" + mode + '"');
-}
-
 void check_shapes(const Shape& hidden, const Shape& mask) {
   if (hidden.size() != 3) {
     throw std::invalid_argument("hidden must have shape [rows, tokens, width], got " + to_string(hidden));
@@ -45,11 +38,8 @@ void pool(const Run& run, PoolMode mode, bool normalize) {
 }
 
 Kernel create_kernel(const Attributes& attributes) {
-  const PoolMode mode = parse_mode(attributes.text("mode", "mean"));
-  const int64_t normalize = attributes.integer("normalize", 0);
-  if (normalize != 0 && normalize != 1) {
-    throw std::invalid_argument(R"(attribute "normalize" must be 0 or 1, got )" + std::to_string(normalize));
-  }
+  const PoolMode mode{attributes.choice("mode", {"mean", "first", "last"})};
+  const bool normalize = attributes.flag("normalize");
   return [=](const Run& run) { pool(run, mode, normalize); };
 }
 
