@@ -8,7 +8,7 @@ include(CMakeDependentOption)
 cmake_dependent_option(JITNEY_CUDA "Build the CUDA kernels" ON
   "CMAKE_SYSTEM_NAME STREQUAL Linux;CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64" OFF)
 
-add_library(jitney_ops MODULE csrc/library.cpp csrc/glue/op.cpp csrc/glue/registration.cpp)
+add_library(jitney_ops MODULE csrc/library.cpp csrc/common/row_sum.cpp csrc/glue/op.cpp csrc/glue/registration.cpp)
 foreach(op IN LISTS OPS)
   target_sources(jitney_ops PRIVATE csrc/${op}/op.cpp csrc/${op}/cpu.cpp)
 endforeach()
@@ -16,7 +16,8 @@ target_include_directories(jitney_ops PRIVATE csrc)
 target_compile_features(jitney_ops PRIVATE cxx_std_17)
 target_compile_definitions(jitney_ops PRIVATE JITNEY_CUDA=$<BOOL:${JITNEY_CUDA}>)
 # Without -fno-trapping-math, GCC does not vectorise loops that choose between two floats.
-target_compile_options(jitney_ops PRIVATE -Wall -Wextra -fno-trapping-math -fopenmp-simd)
+# Without -ffp-contract=off, processors with fused multiply-add would round differently from the rest.
+target_compile_options(jitney_ops PRIVATE -Wall -Wextra -fno-trapping-math -ffp-contract=off -fopenmp-simd)
 set_target_properties(jitney_ops PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 install(TARGETS jitney_ops LIBRARY DESTINATION jitney_ops)
 

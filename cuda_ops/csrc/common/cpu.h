@@ -13,6 +13,8 @@
 
 namespace jitney {
 
+constexpr int kCacheLine = 64;
+
 template <typename To, typename From>
 inline To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -5,10 +5,14 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 namespace jitney {
 
 constexpr int kWarpSize = 32;
+// The widest load that a thread can issue.
+constexpr int kPackBytes = 16;
 
 // Stands for <<<...>>>, which the host emulator's compiler could not parse.
 template <typename... Parameters, typename... Arguments>
@@ -26,6 +30,10 @@ template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Pack {
   T values[kCount];
 };
+
+// The form in which to load a pack: nvcc would split FP16 pairs right after each load, and so wait for it.
+template <typename Values>
+using WordsOf = std::conditional_t<sizeof(Values) == kPackBytes, Pack<uint32_t, kPackBytes / 4>, Values>;
 
 // Combines one value from each thread and gives the result to all. Every thread of the block must call it.
 template <int kThreads, typename T, typename Combine>

@@ -1,8 +1,5 @@
 // The mean is bound by memory: it reads each unmasked value once, for one addition, and never reads the others.
 // The order of additions does not depend on the number of rows, so a row gets the same bits in any batch.
-#include <cstring>
-#include <type_traits>
-
 #include "common/device.cuh"
 #include "masked_pool/masked_pool.h"
 
@@ -11,7 +8,6 @@ namespace {
 
 // A block of mean_kernel takes one row and a strip of columns 128 bytes wide, which is one cache line a token.
 // Narrow strips give a small batch many blocks (24 for one row of 768 FP32 values) with no scratch memory.
-constexpr int kPackBytes = 16;
 constexpr int kPacksPerStrip = 8;
 constexpr int kTokenGroups = 32;
 constexpr int kMeanThreads = kPacksPerStrip * kTokenGroups;
@@ -26,8 +22,7 @@ __global__ void __launch_bounds__(kMeanThreads)
     mean_kernel(const T* __restrict__ hidden, const int64_t* __restrict__ mask, T* __restrict__ pooled, int64_t tokens,
                 int64_t width, unsigned strips) {
   using Values = Pack<T, kPackSize>;
-  // Loaded as whole words: nvcc would split FP16 pairs right after each load, and so wait for it.
-  using Words = std::conditional_t<sizeof(Values) == kPackBytes, Pack<uint32_t, kPackBytes / 4>, Values>;
+  using Words = WordsOf<Values>;
   constexpr int kStripWidth = kPacksPerStrip * kPackSize;
   __shared__ Pack<float, kPackSize> group_sums[kTokenGroups][kPacksPerStrip];
   __shared__ unsigned group_counts[kTokenGroups];
