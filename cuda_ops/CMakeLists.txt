@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(jitney_ops LANGUAGES CXX)
 
 # Each is a folder of csrc/ holding op.cpp, cpu.cpp and kernel.cu.
-set(OPS masked_pool)
+set(OPS batched_nms masked_pool resize_normalize sparse_matmul)
 
 include(CMakeDependentOption)
 cmake_dependent_option(JITNEY_CUDA "Build the CUDA kernels" ON

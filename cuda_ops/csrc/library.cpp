@@ -3,12 +3,17 @@
 #include "glue/registration.h"
 
 namespace jitney {
+Op batched_nms_op();
 Op masked_pool_op();
-}
+Op resize_normalize_op();
+Op sparse_matmul_op();
+}  // namespace jitney
 
 // onnxruntime looks this name up.
 JITNEY_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const ort::ApiBase* base) {
-  return jitney::register_ops(options, base, "ai.jitney", {jitney::masked_pool_op()});
+  using namespace jitney;
+  return register_ops(options, base, "ai.jitney",
+                      {batched_nms_op(), masked_pool_op(), resize_normalize_op(), sparse_matmul_op()});
 }
 
 JITNEY_EXPORT int jitney_has_cuda_kernels() { return jitney::kHasCuda; }
