@@ -1,6 +1,6 @@
 """One call of one op with its right answer, in the form that onnxruntime, a launcher and the emulator can all run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,18 @@ from numpy.typing import NDArray
 import jitney_ops
 
 Array = NDArray[Any]
+Work = Callable[[], Any]
 
 # Relative and absolute, for values of about 1. Other types must match exactly.
 TOLERANCES: dict[type, tuple[float, float]] = {np.float32: (1e-5, 1e-6), np.float16: (2e-3, 1e-5)}
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another way to do a case's work, to compare speed with."""
+
+    name: str
+    prepare: Callable[["Case"], Work]  # Does what need not be timed.
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,14 @@ class Case:
     launcher: str
     settings: tuple[int | float, ...]  # The launcher's arguments between its outputs and its stream.
     bytes_moved: int  # What any kernel must read and write.
-    stock_nodes: list[onnx.NodeProto]  # The same op in standard ONNX, to compare speed with.
+    rivals: Mapping[str, Rival]  # By device: "cpu" always, and "cuda" if there is one besides torch.
+    absent_inputs: int = 0  # Optional inputs left out, which the launcher takes as null pointers.
+    rounding: float = 0  # Added to the absolute tolerance, where sums are much larger than 1.
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in self.node.attribute}
+        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
     def blank_outputs(self) -> list[Array]:
         """Buffers of set bits, NaN in every float type, so that a value the kernel leaves unwritten shows."""
@@ -41,18 +57,33 @@ class Case:
             if (got.dtype, got.shape) != (dtype, want.shape):
                 raise AssertionError(f"expected {dtype} {want.shape}, got {got.dtype} {got.shape}")
             relative, absolute = TOLERANCES.get(dtype.type, (0, 0))
-            wrong = ~np.isclose(got.astype(want.dtype), want, relative, absolute, equal_nan=False)
+            wrong = ~np.isclose(got.astype(want.dtype), want, relative, absolute + self.rounding, equal_nan=False)
             if wrong.any():
                 first = f"{got[wrong][0]} for {want[wrong][0]} at {np.argwhere(wrong)[0].tolist()}"
                 raise AssertionError(f"{wrong.sum()} of {wrong.size} values are wrong, first {first}")
 
     def model(self, nodes: Sequence[onnx.NodeProto] | None = None) -> onnx.ModelProto:
         """A model of `nodes`, by default the op alone, that takes inputs of these types and ranks."""
-        inputs = [_declare(name, value.dtype, [None] * value.ndim) for name, value in self.inputs.items()]
-        outputs = [_declare(name, dtype, None) for name, dtype in zip(self.node.output, self.output_types, strict=True)]
-        graph = onnx.helper.make_graph(nodes or [self.node], self.node.op_type, inputs, outputs)
-        opsets = [onnx.helper.make_opsetid("", 18), jitney_ops.OPSET]
-        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return make_model(
+            nodes or [self.node], self.inputs, dict(zip(self.node.output, self.output_types, strict=True))
+        )
+
+
+def make_model(
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Mapping[str, Array],
+    output_types: Mapping[str, np.dtype[Any]],
+    constants: Mapping[str, Array] | None = None,
+) -> onnx.ModelProto:
+    graph = onnx.helper.make_graph(
+        nodes,
+        "case",
+        [_declare(name, value.dtype, [None] * value.ndim) for name, value in inputs.items()],
+        [_declare(name, dtype, None) for name, dtype in output_types.items()],
+        [onnx.numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
+    )
+    opsets = [onnx.helper.make_opsetid("", 18), jitney_ops.OPSET]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def _declare(name: str, dtype: np.dtype[Any], shape: list[None] | None) -> onnx.ValueInfoProto:

@@ -1,25 +1,21 @@
 """Runs and times the CPU kernels through onnxruntime, on one thread."""
 
-import statistics
-import time
-import timeit
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from benchmarks.gpu.kernel_case import Case, open_session
+from benchmarks.gpu.kernel_clock import median_seconds
 
 COPY_BYTES = 128 << 20
-SECONDS_PER_TIMING = 0.1
 
 
-def _median_seconds(work: Callable[[], object]) -> float:
-    seconds: list[float] = []
-    deadline = time.monotonic() + SECONDS_PER_TIMING
-    while len(seconds) < 5 or time.monotonic() < deadline:
-        seconds.append(timeit.timeit(work, number=1))
-    return statistics.median(seconds)
+def time_beside_rival(case: Case) -> tuple[float, float]:
+    """Checks the kernel's answer, then gives the seconds that it and its rival take."""
+    ours = partial(open_session(case.model()).run, None, case.inputs)
+    case.check(ours())
+    seconds, rival_seconds = median_seconds(ours, case.rivals["cpu"].prepare(case))
+    return seconds, rival_seconds
 
 
 class Cpu:
@@ -27,11 +23,8 @@ class Cpu:
 
     def copy_bandwidth(self) -> float:
         source = np.ones(COPY_BYTES, np.uint8)
-        return 2 * COPY_BYTES / _median_seconds(partial(np.copyto, np.empty_like(source), source))
+        return 2 * COPY_BYTES / median_seconds(partial(np.copyto, np.empty_like(source), source))[0]
 
     def measure(self, case: Case) -> tuple[float, str]:
-        ours = partial(open_session(case.model()).run, None, case.inputs)
-        stock = partial(open_session(case.model(case.stock_nodes)).run, None, case.inputs)
-        case.check(ours())
-        seconds = _median_seconds(ours)
-        return seconds, f", {_median_seconds(stock) / seconds:.1f}x the stock graph's speed"
+        seconds, rival_seconds = time_beside_rival(case)
+        return seconds, f", {rival_seconds / seconds:.1f}x the speed of {case.rivals['cpu'].name}"

@@ -9,7 +9,9 @@ from typing import Any
 from cuda.bindings import runtime as cudart
 
 import jitney_ops
-from benchmarks.gpu.kernel_case import Array, Case
+from benchmarks.gpu.kernel_case import Array, Case, Rival
+from benchmarks.gpu.kernel_clock import median_seconds
+from benchmarks.gpu.kernel_torch import TORCH
 
 COPY_BYTES = 512 << 20
 CALLS_PER_GRAPH = 20
@@ -35,6 +37,18 @@ def _upload(cleanup: ExitStack, array: Array) -> int:
     return pointer
 
 
+def _compare(rival: Rival, case: Case, seconds: float) -> str:
+    try:
+        (rival_seconds,) = median_seconds(rival.prepare(case))
+    except ImportError as error:
+        return f"; {rival.name} is absent ({error})"
+    except Exception as error:  # A rival's failure must not hide the kernel's own result.
+        return f"; {rival.name} failed ({type(error).__name__}: {error})"
+    return (
+        f"; {rival.name} takes {rival_seconds * 1e6:.1f} us by the wall clock, {rival_seconds / seconds:.1f}x as long"
+    )
+
+
 class Cuda:
     def __init__(self) -> None:
         self.name = str(_call(cudart.cudaGetDeviceProperties, 0).name.decode())
@@ -50,12 +64,19 @@ class Cuda:
         return 2 * COPY_BYTES / seconds
 
     def measure(self, case: Case) -> tuple[float, str]:
+        seconds = self._check_and_time(case)
+        rivals = [TORCH, case.rivals["cuda"]] if "cuda" in case.rivals else [TORCH]
+        return seconds, "".join(_compare(rival, case, seconds) for rival in rivals)
+
+    def _check_and_time(self, case: Case) -> float:
         launcher = ctypes.CDLL(str(jitney_ops.library_path()))[case.launcher]
         outputs = case.blank_outputs()
         with ExitStack() as cleanup:
             input_pointers = [_upload(cleanup, array) for array in case.inputs.values()]
             output_pointers = [_upload(cleanup, array) for array in outputs]
-            pointers = [ctypes.c_void_p(pointer) for pointer in input_pointers + output_pointers]
+            pointers = [
+                ctypes.c_void_p(pointer) for pointer in input_pointers + [0] * case.absent_inputs + output_pointers
+            ]
             settings = [ctypes.c_int64(x) if isinstance(x, int) else ctypes.c_double(x) for x in case.settings]
 
             def launch() -> None:
@@ -70,7 +91,7 @@ class Cuda:
 
             # Replaying a graph keeps Python out of the time, and fails if the launcher allocates or synchronises.
             graph = self._capture(cleanup, launch)
-            return self._time(lambda: _call(cudart.cudaGraphLaunch, graph, self._stream)) / CALLS_PER_GRAPH, ""
+            return self._time(lambda: _call(cudart.cudaGraphLaunch, graph, self._stream)) / CALLS_PER_GRAPH
 
     def _capture(self, cleanup: ExitStack, launch: Callable[[], None]) -> Any:
         _call(cudart.cudaStreamBeginCapture, self._stream, cudart.cudaStreamCaptureMode.cudaStreamCaptureModeGlobal)

@@ -8,7 +8,7 @@ import onnx
 from onnx.helper import make_node
 
 import jitney_ops
-from benchmarks.gpu.kernel_case import Array, Case
+from benchmarks.gpu.kernel_case import Array, Case, Rival, Work, open_session
 from jitney_ops import reference
 from jitney_ops.nodes import POOLING_MODES
 
@@ -24,8 +24,12 @@ def make_case(hidden: Array, mask: Array, mode: str = "mean", normalize: bool = 
         launcher="jitney_masked_pool_cuda",
         settings=(rows, tokens, width, int(hidden.dtype == np.float16), POOLING_MODES.index(mode), int(normalize)),
         bytes_moved=(tokens_read + rows) * width * hidden.itemsize + mask.nbytes,
-        stock_nodes=_stock_nodes(mode, normalize),
+        rivals={"cpu": Rival("the stock graph", _stock_graph)},
     )
+
+
+def _stock_graph(case: Case) -> Work:
+    return partial(open_session(case.model(_stock_nodes(**case.attributes))).run, None, case.inputs)
 
 
 def _stock_nodes(mode: str, normalize: bool) -> list[onnx.NodeProto]:

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from typing import Protocol
 
-from benchmarks.gpu import kernel_masked_pool
+from benchmarks.gpu import kernel_batched_nms, kernel_masked_pool, kernel_resize_normalize, kernel_sparse_matmul
 from benchmarks.gpu.kernel_case import Case
 from benchmarks.gpu.kernel_cpu import Cpu
 
-OPS = [kernel_masked_pool]
+OPS = [kernel_masked_pool, kernel_resize_normalize, kernel_batched_nms, kernel_sparse_matmul]
 
 # Timing repeats one call, so less data than this may never leave the device's cache.
 CACHE_BYTES = 128 << 20

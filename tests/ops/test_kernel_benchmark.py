@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu import kernels
-from benchmarks.gpu.kernel_masked_pool import benchmark_cases, make_case
+from benchmarks.gpu.kernel_masked_pool import make_case
 
 CASE = make_case(np.ones((2, 3, 4), np.float32), np.ones((2, 3), np.int64))
 
@@ -18,7 +18,9 @@ def test_the_dry_run_reports_every_case_as_cpu():
     command = [sys.executable, "-m", "benchmarks.gpu.kernels", "--device", "cpu"]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     lines = [json.loads(line) for line in output.splitlines()]
-    assert {line["name"] for line in lines} >= {f"CPU {name}" for name in benchmark_cases("cpu")}
+    assert {line["name"] for line in lines} >= {
+        f"CPU {name}" for op in kernels.OPS for name in op.benchmark_cases("cpu")
+    }
     assert all(line["ok"] and "GB/s" in line["result"] for line in lines)
 
 

@@ -129,4 +129,4 @@ def test_fp16_conversions_are_exact(provider, width):
 @pytest.mark.parametrize("mode", ["mean", "first", "last"])
 def test_the_benchmarks_stock_graph_computes_the_same(mode):
     case = random_case((3, 9, 8), mode=mode)
-    case.check(open_session(case.model(case.stock_nodes)).run(None, case.inputs))
+    case.check(case.rivals["cpu"].prepare(case)())
