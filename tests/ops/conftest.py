@@ -1,4 +1,7 @@
+import re
+
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from benchmarks.gpu.kernel_case import open_session
 from tests.ops.emulator.harness import MODES, Emulator
@@ -19,11 +22,16 @@ def provider(request):
 
 
 @pytest.fixture(scope="session", params=["cpu", CUDA, *EMULATED])
-def run_case(request, emulator):
+def way(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def run_case(way, emulator):
     """A function from a `Case` to its outputs: through onnxruntime on each device, and in each mode of the emulator."""
-    if request.param in MODES:
-        return lambda case: emulator.run(request.param, case)
-    provider = PROVIDERS[request.param]
+    if way in MODES:
+        return lambda case: emulator.run(way, case)
+    provider = PROVIDERS[way]
     sessions = {}
 
     def run(case):
@@ -35,3 +43,17 @@ def run_case(request, emulator):
         return sessions[key].run(None, case.inputs)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def check_refusal(way, run_case):
+    """Checks a case with input out of range: the CPU must raise `message`, and CUDA must give the expected answer."""
+
+    def check(case, message):
+        if way == "cpu":
+            with pytest.raises(InvalidArgument, match=re.escape(message)):
+                run_case(case)
+        else:
+            case.check(run_case(case))
+
+    return check

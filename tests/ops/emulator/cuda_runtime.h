@@ -12,6 +12,7 @@
 // Blocks run one after another, so they can take turns with one variable.
 #define __shared__ static
 #define __syncthreads() emulator::block_barrier(__LINE__)
+#define __syncthreads_or(vote) emulator::block_any(vote, __LINE__)
 
 struct dim3 {
   unsigned x, y, z;
@@ -44,6 +45,7 @@ inline char stream;
 [[noreturn]] void fail(const char* message);
 void run_grid(const std::function<void()>& kernel);
 void block_barrier(int line);
+bool block_any(bool vote, int line);
 uint64_t exchange(uint64_t value, unsigned source_lane);
 
 }  // namespace emulator
@@ -74,3 +76,25 @@ T __shfl_xor_sync(unsigned lanes, T value, int distance) {
 }
 
 inline double rsqrt(double value) { return 1 / std::sqrt(value); }
+
+inline int atomicAdd(int* target, int value) { return __atomic_fetch_add(target, value, __ATOMIC_RELAXED); }
+
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+
+inline float __uint_as_float(uint32_t bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
+}
+
+// Each hexadecimal digit of the selector picks one of the eight bytes.
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t picked = 0;
+  for (int digit = 0; digit < 4; ++digit) picked |= (bytes >> 8 * (selector >> 4 * digit & 7) & 0xff) << 8 * digit;
+  return picked;
+}

@@ -18,6 +18,8 @@ MODES = {
 }
 # A race makes TSan slow to finish, and LeakSanitizer cannot run in every container.
 SANITIZER_OPTIONS = {"TSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=0"}
+# An empty array reaches the launcher as a null pointer.
+NULL = np.empty(0)
 
 
 class KernelFaultError(Exception):
@@ -32,8 +34,9 @@ class Emulator:
     def run(self, mode, case):
         """The outputs of a `Case`, from the kernel.cu of its op."""
         op = case.launcher.removeprefix("jitney_").removesuffix("_cuda")
-        arrays = [*case.inputs.values(), *case.blank_outputs()]
-        return self.call(mode, CSRC / op / "kernel.cu", case.launcher, arrays, case.settings)[len(case.inputs) :]
+        inputs = [*case.inputs.values(), *[NULL] * case.absent_inputs]
+        arrays = [*inputs, *case.blank_outputs()]
+        return self.call(mode, CSRC / op / "kernel.cu", case.launcher, arrays, case.settings)[len(inputs) :]
 
     def call(self, mode, source, launcher, arrays, settings):
         """What `arrays` hold after the call. Each keeps its alignment, up to 16 bytes."""

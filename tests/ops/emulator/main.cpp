@@ -25,7 +25,7 @@ class Buffer {
         bytes_(offset_ + std::filesystem::file_size(path_)) {
     std::ifstream(path_, std::ios::binary).read(data(), bytes_.size() - offset_);
   }
-  char* data() { return bytes_.data() + offset_; }
+  char* data() { return bytes_.size() == offset_ ? nullptr : bytes_.data() + offset_; }
   void save() { std::ofstream(path_, std::ios::binary).write(data(), bytes_.size() - offset_); }
 
  private:

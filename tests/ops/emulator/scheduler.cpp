@@ -118,6 +118,15 @@ void block_barrier(int line) {
   pthread_barrier_wait(&threads::in_block);
 }
 
+bool block_any(bool vote, int line) {
+  static bool votes[kMaxThreads];
+  votes[threadIdx.x] = vote;
+  block_barrier(line);
+  const bool any = std::memchr(votes, true, blockDim.x) != nullptr;
+  block_barrier(line);
+  return any;
+}
+
 uint64_t exchange(uint64_t value, unsigned source_lane) {
   static uint64_t offered[kMaxThreads];
   offered[threadIdx.x] = value;
