@@ -5,7 +5,6 @@ Plain sockets, because asyncio's streams cost too much of one core to overload a
 
 import socket
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -97,7 +96,7 @@ class Generator:
     def __init__(self, port: int, max_connections: int) -> None:
         self.port, self.max_connections = port, max_connections
         self.selector = DefaultSelector()
-        self.idle: deque[Connection] = deque()
+        self.idle: list[Connection] = []
         self.busy: dict[Connection, float] = {}  # -> planned send time
         self.tally = OpenLoop()
         self.started = time.perf_counter()
@@ -110,7 +109,7 @@ class Generator:
             self.tally.unsent += 1
             return
         if self.idle:
-            connection = self.idle.popleft()  # the oldest, so that few idle until the server closes them
+            connection = self.idle.pop()  # the most recently used, as HTTP libraries' pools choose
         else:
             connection = Connection(self.port)
             self.selector.register(connection.socket, EVENT_READ, connection)

@@ -8,35 +8,42 @@ import numpy as np
 from benchmarks import open_loop, servers
 from benchmarks.bare import Bare
 from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load
-from benchmarks.processes import resident_mb
+from benchmarks.processes import resident_mb, wait_until_idle
 from benchmarks.results import Figure, Result, Target
 from benchmarks.servers import Server, ServerError
 from benchmarks.workloads import Workload
 
 
 def overload(workload: Workload, plan: Plan) -> Result:
-    seconds = plan.overload_seconds
+    seconds, peaks, runs = plan.overload_seconds, [], []
     with servers.jitney(workload.model) as server:
         check_and_warm_up(server, workload, Bare(workload), CLIENTS)
-        closed = load(server, workload, CLIENTS, 2 * plan.seconds)
-        if not closed.per_second:
-            raise ServerError(f"jitney completed no request from {CLIENTS} clients")
-        offered = 2 * closed.per_second
-        run, (middle_mb, end_mb) = offer(server, workload, offered, seconds)
+        for _ in range(plan.rounds):
+            peaks.append(load(server, workload, CLIENTS, plan.seconds))
+            if not peaks[-1].per_second:
+                raise ServerError(f"jitney completed no request from {CLIENTS} clients")
+            wait_until_idle(server.pid)
+            runs.append(offer(server, workload, 2 * peaks[-1].per_second, seconds))
 
-    peak = Figure("req/s", [closed.per_second], closed.non_200, closed.socket_errors)
-    completed = Figure("req/s", [run.completed_per_second(seconds)], run.other_statuses, run.socket_errors)
+    loops = [run for run, _ in runs]
+    rates = [each.per_second for each in peaks]
+    peak = Figure("req/s", rates, sum(each.non_200 for each in peaks), sum(each.socket_errors for each in peaks))
+    completed = Figure(
+        "req/s",
+        [run.completed_per_second(seconds) for run in loops],
+        sum(run.other_statuses for run in loops),
+        sum(run.socket_errors for run in loops),
+    )
     figures = {
         "peak": peak,
-        "offered": Figure("req/s", [offered]),
         "completed": completed,
-        "refused with 503": Figure("req/s", [run.refused / seconds]),
-        "p99 of the 200s": Figure("ms", [float(np.percentile(run.latencies or math.nan, 99)) * 1e3]),
-        "resident, middle": Figure("MB", [middle_mb]),
-        "resident, end": Figure("MB", [end_mb]),
+        "refused with 503": Figure("req/s", [run.refused / seconds for run in loops]),
+        "p99 of the 200s": Figure("ms", [float(np.percentile(run.latencies or math.nan, 99)) * 1e3 for run in loops]),
+        "resident, mid-run": Figure("MB", [resident[0] for _, resident in runs]),
+        "resident, end of run": Figure("MB", [resident[1] for _, resident in runs]),
     }
     flaw = "requests failed" if peak.errors or completed.errors else ""
-    if limit := run.generator_limit():
+    if limit := next(filter(None, (run.generator_limit() for run in loops)), ""):
         flaw = f"the generator was the limit ({limit})"
     return Result(figures, [Target("completed / peak", completed.median / peak.median, ">=", 0.9, flaw)])
 

@@ -1,5 +1,7 @@
 """The one table from errors to HTTP statuses and to outcomes in the metrics."""
 
+from functools import cache, lru_cache
+
 import orjson
 
 from jitney.protocols.compression import UnknownEncodingError
@@ -20,8 +22,10 @@ _TABLE: tuple[tuple[type[Exception], int, str], ...] = (
 OUTCOMES = ("success", "cancelled", *dict.fromkeys(outcome for _, _, outcome in _TABLE))
 
 
-def classify(error: Exception) -> tuple[int, str]:
-    return next((status, outcome) for kind, status, outcome in _TABLE if isinstance(error, kind))
+# Under overload, refusals outnumber answers and their cost comes out of the model's time. So they are cached.
+@cache
+def classify(kind: type[Exception]) -> tuple[int, str]:
+    return next((status, outcome) for known, status, outcome in _TABLE if issubclass(kind, known))
 
 
 def message_of(error: Exception) -> str:
@@ -29,6 +33,7 @@ def message_of(error: Exception) -> str:
     return str(error) if isinstance(error, errors.JitneyError) else "internal error; the server's log has the cause"
 
 
+@lru_cache(maxsize=64)
 def error_reply(status: int, message: str) -> Reply:
     body = orjson.dumps({"error": message.encode(errors="replace").decode()})
     return Reply(status, body, (JSON_TYPE, (b"retry-after", b"1")) if status == 503 else (JSON_TYPE,))

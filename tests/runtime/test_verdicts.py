@@ -10,8 +10,17 @@ from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, solo
 
 CONSTANTS = {
-    "zero": 0, "one": 1, "at0": [0], "at1": [1], "at2": [2], "rest": [-1], "far": [2**62], "before": [-(2**62)],
-    "rare": 1e9, "half": 0.5, "w": noise(4, 4),
+    "zero": 0,
+    "one": 1,
+    "at0": [0],
+    "at1": [1],
+    "at2": [2],
+    "rest": [-1],
+    "far": [2**62],
+    "before": [-(2**62)],
+    "rare": 1e9,
+    "half": 0.5,
+    "w": noise(4, 4),
 }
 
 
@@ -160,8 +169,7 @@ BATCHED = {
     "class token": (
         "proved",
         on_rows(
-            "n = Shape<end = 1>(x)  s = Concat<axis = 0>(n, at1, at1)  c = Expand(token, s)"
-            " y = Concat<axis = 1>(c, x)",
+            "n = Shape<end = 1>(x)  s = Concat<axis = 0>(n, at1, at1)  c = Expand(token, s) y = Concat<axis = 1>(c, x)",
             "[N, 3, 4]",
             token=noise(1, 1, 4),
         ),

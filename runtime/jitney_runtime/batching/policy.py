@@ -31,9 +31,9 @@ class BatchLimits:
 
 @dataclass(frozen=True)
 class QueueLimits:
-    max_rows: int = 8192
+    max_rows: int = 4096
     max_bytes: int = 2**30
-    max_seconds: float = 5.0
+    max_seconds: float = 3.0
 
 
 @dataclass(eq=False, slots=True)
@@ -72,10 +72,10 @@ class Policy(Generic[T]):
     def check_room(self) -> None:
         """Any request fits below the limits, so that a large one cannot be starved by small ones."""
         limits = self.queue_limits
-        if (rows := self.rows + self.held) >= limits.max_rows:
-            raise OverloadedError(f"the queue is full: {rows} rows wait, and the limit is {limits.max_rows}")
+        if self.rows + self.held >= limits.max_rows:
+            raise OverloadedError(f"the queue is full: its limit is {limits.max_rows} rows")
         if self.nbytes >= limits.max_bytes:
-            raise OverloadedError(f"the queue is full: it holds {self.nbytes} bytes of {limits.max_bytes}")
+            raise OverloadedError(f"the queue is full: its limit is {limits.max_bytes} bytes")
 
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""

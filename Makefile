@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEVICE ?= cuda
+# The CUDA libraries are several gigabytes, so they are installed only beside a GPU.
+EXTRAS := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc -type f)
+TOOLS := $(CURDIR)/build/tools
+
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: serve test test-slow lint bench gpu-check setup
+
+serve: $(VENV)/installed
+	exec $(BIN)/jitney serve $(MODEL)
+
+test: setup
+	$(BIN)/pytest
+
+# Installs, downloads, sanitizers and other people's programs.
+test-slow: setup $(TOOLS)/installed
+	PATH="$(TOOLS)/bin:$$PATH" JITNEY_TEST_ORT_INCLUDE="$(TOOLS)/conda/include" $(BIN)/pytest -m "slow and not gpu"
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs nothing, so that it runs with no network. DEVICE=cpu is a dry run.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu.check --device $(DEVICE)
+
+setup: $(VENV)/installed-dev
+
+$(VENV)/installed: pyproject.toml constraints.txt $(OP_SOURCES)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jitney needs Python 3.11 or later: set PYTHON")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP_INSTALL) 'pip>=25.1'
+	$(PIP_INSTALL) --editable '.$(EXTRAS)'
+	@touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(PIP_INSTALL) --group dev
+	@touch $@
+
+$(TOOLS)/installed: tests/install-tools | setup
+	tests/install-tools "$(TOOLS)" $(BIN)/python
+	@touch $@

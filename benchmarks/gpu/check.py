@@ -1,0 +1,73 @@
+"""Runs every GPU test and benchmark, each in its own process so that one failure hides nothing."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+PYTEST = ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    seconds: int  # its time limit; together they stay under eight minutes
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    ok: bool
+    result: str
+
+
+def parts(device: str) -> list[Part]:
+    marks = ["-m", "gpu" if device == "cuda" else "not gpu and not slow"]
+    return [
+        Part("doctor", 20, ["jitney", "doctor"]),
+        Part("op tests", 90, [*PYTEST, *marks, "tests/ops"]),
+        Part("runner tests", 130, [*PYTEST, *marks, "tests/runtime"]),
+        Part("kernels", 110, ["benchmarks.gpu.kernels", "--device", device]),
+        Part("runners", 120, ["benchmarks.gpu.runners", "--device", device]),
+    ]
+
+
+def run(part: Part) -> list[Row]:
+    """The rows that the part prints as JSON, and one for the part itself unless those say it all."""
+    command = [sys.executable, "-m", *part.arguments]
+    try:
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=part.seconds)
+        output, ok = done.stdout, done.returncode == 0
+    except subprocess.TimeoutExpired as error:
+        output, ok = (error.stdout or b"") + b"\nstopped after %d s" % part.seconds, False
+    lines = output.decode(errors="replace").strip().splitlines()
+    rows = [Row(**json.loads(line)) for line in lines if line.startswith('{"name"')]
+    if not ok:
+        print(f"--- {part.name} ---", *lines[-60:], sep="\n", flush=True)
+    return rows if rows and ok else [*rows, Row(part.name, ok, lines[-1] if lines else "no output")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    device, started = parser.parse_args().device, time.monotonic()
+    rows = [row for part in parts(device) for row in run(part)]
+    table = Table("check", "", "result", box=box.SIMPLE)
+    for row in rows:
+        table.add_row(Text(row.name), "ok" if row.ok else "FAILED", Text(row.result))
+    Console(width=None if sys.stdout.isatty() else 220).print(table)
+    dry_run = " This was a dry run on the CPU: no figure above is a GPU's." if device == "cpu" else ""
+    print(f"Took {time.monotonic() - started:.0f} s.{dry_run}")
+    sys.exit(not all(row.ok for row in rows))
+
+
+if __name__ == "__main__":
+    main()
