@@ -55,7 +55,7 @@ def build_app(service: Service) -> FastAPI:
 
 
 async def _on_error(_: Request, error: Exception) -> Response:
-    return as_response(error_reply(classify(type(error))[0], message_of(error)))
+    return as_response(error_reply(classify(error)[0], message_of(error)))
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:

@@ -74,7 +74,7 @@ class Call:
         return reply
 
     def fail(self, error: Exception) -> Reply:
-        status, outcome = classify(type(error))
+        status, outcome = classify(error)
         self._record_failure(status, outcome, error)
         return error_reply(status, message_of(error))
 

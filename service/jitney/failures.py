@@ -22,9 +22,14 @@ _TABLE: tuple[tuple[type[Exception], int, str], ...] = (
 OUTCOMES = ("success", "cancelled", *dict.fromkeys(outcome for _, _, outcome in _TABLE))
 
 
+def classify(error: Exception) -> tuple[int, str]:
+    kind: type = type(error)
+    return _classify(kind)
+
+
 # Under overload, refusals outnumber answers and their cost comes out of the model's time. So they are cached.
 @cache
-def classify(kind: type[Exception]) -> tuple[int, str]:
+def _classify(kind: type) -> tuple[int, str]:
     return next((status, outcome) for known, status, outcome in _TABLE if issubclass(kind, known))
 
 
