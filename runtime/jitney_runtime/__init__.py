@@ -2,8 +2,9 @@
 
 import os
 
-# onnxruntime reads this once, when it is first imported.
+# Each is read once, when its library is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 from jitney_runtime.errors import (
     DeviceError,

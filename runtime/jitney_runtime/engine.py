@@ -1,9 +1,12 @@
 """The engine's entry: what serves one loaded model."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 from jitney_runtime.batching.batcher import Batcher
+from jitney_runtime.batching.fanout import FanOut
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.sequences import Sequences
 from jitney_runtime.batching.splitting import SplitRequest
@@ -11,7 +14,12 @@ from jitney_runtime.datatypes import Tensors
 from jitney_runtime.errors import InvalidRequestError
 from jitney_runtime.graph.signature import Signature
 from jitney_runtime.report import Report
-from jitney_runtime.request import Cancellable, OnDone, Request, Result
+from jitney_runtime.request import Cancellable, OnDone, Request
+
+if TYPE_CHECKING:
+    from jitney_runtime.tasks.task import Task
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -20,10 +28,22 @@ class Engine:
     intake: Intake
     batcher: Batcher
     sequences: Sequences | None = None
+    task: "Task | None" = None
 
     @property
     def signature(self) -> Signature:
         return self.report.signature
+
+    @property
+    def batchers(self) -> list[Batcher]:
+        """This engine's, and its task's if that runs a graph of its own."""
+        has_second = self.task is not None and self.task.engine is not self
+        return [self.batcher, self.task.engine.batcher] if self.task and has_second else [self.batcher]
+
+    def check_room(self) -> None:
+        self.batcher.policy.check_room()
+        if self.task is not None:
+            self.task.engine.batcher.policy.check_room()
 
     def submit(self, request: Request, on_done: OnDone) -> Cancellable:
         """Raise a refusal, or queue the request.
@@ -48,16 +68,27 @@ class Engine:
 
     async def infer(self, request: Request) -> Tensors:
         """Cancelling the call drops the request."""
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        ticket = self.submit(request, lambda result: None if future.done() else future.set_result(result))
-        try:
-            result = await future
-        except asyncio.CancelledError:
-            ticket.cancel()
-            raise
-        if isinstance(result, Exception):
-            raise result
-        return result
+        return await _wait_for(lambda on_done: self.submit(request, on_done))
+
+    async def infer_all(self, requests: Sequence[Request]) -> list[Tensors]:
+        """One caller's independent requests. If one fails, the rest are dropped."""
+        if len(requests) < 2:
+            return [await self.infer(request) for request in requests]
+        return await _wait_for(lambda on_done: FanOut(self.batcher.policy, self.enqueue, requests, on_done))
 
     def close(self) -> None:
-        self.batcher.close()
+        for batcher in self.batchers:
+            batcher.close()
+
+
+async def _wait_for(start: Callable[[Callable[[T | Exception], None]], Cancellable]) -> T:
+    future: asyncio.Future[T | Exception] = asyncio.get_running_loop().create_future()
+    ticket = start(lambda result: None if future.done() else future.set_result(result))
+    try:
+        result = await future
+    except asyncio.CancelledError:
+        ticket.cancel()
+        raise
+    if isinstance(result, Exception):
+        raise result
+    return result

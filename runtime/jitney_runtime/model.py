@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,7 +64,7 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto", threads: i
     """Load, audit and warm up a .onnx file or a model folder. It blocks, so keep it off a busy event loop."""
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, got {threads}")
-    sources = find_sources([Path(path)])
+    sources = find_sources([os.fspath(path)])
     if len(sources) > 1:
         raise LoadError(f"{path} holds several models ({quote_all(each.name for each in sources)}); name one of them")
-    return Model(load(sources[0], LoadOptions(device, threads or usable_cores())))
+    return Model(load(sources[0], LoadOptions(device, threads or usable_cores(), with_task=False)))

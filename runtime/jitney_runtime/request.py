@@ -23,3 +23,7 @@ class Request:
 class Cancellable(Protocol):
     def cancel(self) -> None:
         """Drop the request if it has not run. Its `on_done` is never called after this."""
+
+
+# Queues a request. The flag says that it continues work already admitted, and so is not refused for lack of room.
+Enqueue = Callable[[Request, OnDone, bool], Cancellable]

@@ -1,7 +1,6 @@
 """The FastAPI application."""
 
 import os
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -11,7 +10,7 @@ from starlette.exceptions import HTTPException
 from jitney import __version__
 from jitney.failures import classify, error_reply, message_of
 from jitney.metrics import registry_for
-from jitney.routes import oip
+from jitney.routes import oip, tasks
 from jitney.routes.calls import as_response
 from jitney.routes.openapi import complete_document
 from jitney.service import Service
@@ -24,7 +23,7 @@ def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
 
     `settings` are `jitney serve`'s flags, spelled with underscores. Raises LoadError if no model loads.
     """
-    service = Service([Path(model) for model in models], Settings(**settings))  # type: ignore[arg-type]
+    service = Service([*map(os.fspath, models)], Settings(**settings))  # type: ignore[arg-type]
     service.repository.load_all()
     entries = service.repository.entries.values()
     if not any(entry.engine for entry in entries):
@@ -40,6 +39,7 @@ def build_app(service: Service) -> FastAPI:
         exception_handlers={JitneyError: _on_error, Exception: _on_error, HTTPException: _on_http_error},
     )
     oip.add_routes(app.router, service)
+    tasks.add_routes(app.router, service)
     registry = registry_for(service)
 
     @app.get("/metrics", response_class=PlainTextResponse)

@@ -6,12 +6,10 @@ from time import perf_counter
 
 from jitney.failures import classify, error_reply, message_of
 from jitney.protocols import compression
-from jitney.protocols.wire import Decoded, Headers, Reply, WireFormat
+from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
 from jitney.service import Service
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
 from jitney_runtime.errors import JitneyError, TooLargeError, shorten
-from jitney_runtime.request import Request
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
@@ -23,42 +21,47 @@ log = logging.getLogger(__name__)
 
 
 class Call:
-    __slots__ = ("_counts", "_decoded", "_headers", "_model", "_service", "_started", "engine", "id")
+    __slots__ = ("_counts", "_decoded", "_headers", "_model", "_service", "_started", "decoder", "id")
 
-    engine: Engine
+    decoder: Decoder
 
-    def __init__(self, service: Service, model: str, headers: Headers) -> None:
+    def __init__(self, service: Service, headers: Headers, model: str) -> None:
         self._started = perf_counter()
         self._service = service
-        self._model = model
         self._headers = headers
-        self._counts = service.counts.get(model, service.unknown_model_counts)
+        self.name_model(model)
         self._decoded: Decoded | None = None
         given = headers.get(b"x-request-id")
         self.id = given if given and _is_fit_id(given) else next(service.request_ids)
 
-    def admit(self, version: str | None, body_bytes: int) -> None:
+    def name_model(self, model: str) -> None:
+        """For routes that learn it only from the body."""
+        self._model = model
+        self._counts = self._service.counts.get(model, self._service.unknown_model_counts)
+
+    def admit(self, version: str | None, wire_format: WireFormat) -> None:
         """Refuse what can be refused without the body, which keeps refusals cheap under overload."""
-        self.engine = self._service.repository.entry(self._model, version).ready_engine()
-        self.check_size(body_bytes)
-        self.engine.batcher.policy.check_room()
+        service = self._service
+        engine = service.repository.entry(self._model, version).ready_engine()
+        engine.check_room()
+        self.decoder = service.decoder(engine, wire_format)
 
     def check_size(self, body_bytes: int) -> None:
         limit = self._service.settings.max_body_bytes
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
 
-    def decode(self, body: bytes, wire_format: WireFormat) -> Request:
-        """Safe on any thread."""
-        if encoding := self._headers.get(b"content-encoding"):
-            body = compression.decompress(body, encoding, self._service.settings.max_body_bytes)
-        self._decoded = self._service.decoder(self.engine, wire_format).decode(body, self._headers)
-        return self._decoded.request
+    def inflate(self, body: bytes) -> bytes:
+        """This and the next two are safe on any thread."""
+        return compression.decompress(body, self._headers[b"content-encoding"], self._service.settings.max_body_bytes)
 
-    def encode(self, outputs: Tensors) -> Reply:
-        """Safe on any thread."""
+    def decode(self, body: bytes) -> Decoded:
+        decoded = self._decoded = self.decoder.decode(body, self._headers)
+        return decoded
+
+    def encode(self, answers: list[Tensors]) -> Reply:
         assert self._decoded is not None
-        reply = self._decoded.encode(outputs)
+        reply = self._decoded.encode(answers)
         accepted = self._headers.get(b"accept-encoding")
         if accepted and (encoding := compression.choose_encoding(accepted, len(reply.body))):
             headers = (*reply.headers, (b"content-encoding", encoding))
@@ -103,8 +106,9 @@ class Call:
         log.log(level, "request", extra=fields, exc_info=None if isinstance(error, JitneyError) else error)
 
 
-def is_small(outputs: Tensors) -> bool:
+def is_small(answers: list[Tensors]) -> bool:
     nbytes = 0
-    for array in outputs.values():
-        nbytes += array.nbytes
-    return nbytes <= 2 * SMALL_BYTES
+    for outputs in answers:
+        for array in outputs.values():
+            nbytes += array.nbytes
+    return nbytes <= 2 * SMALL_BYTES and len(answers) <= 16

@@ -61,11 +61,13 @@ class _Cycle:
     def message_event(self) -> asyncio.Event:
         return asyncio.Event()  # uvicorn sets it when the connection is lost, and nothing here waits for that
 
-    def start(self, version: str | None, body: bytes) -> None:
+    def start(self, head: _Head, body: bytes) -> None:
         call = self.call
         try:
-            call.admit(version, len(body))
-            self.ticket = call.engine.submit(call.decode(body, OipDecoder), self.on_result)
+            call.admit(head.version, OipDecoder)
+            call.check_size(len(body))
+            decoded = call.decode(body)
+            self.ticket = decoded.engine.submit(decoded.requests[0], self.on_result)
         except Exception as error:
             self.lane.respond(self, call.fail(error))
 
@@ -73,12 +75,12 @@ class _Cycle:
         call = self.call
         if isinstance(result, Exception):
             self.lane.respond(self, call.fail(result))
-        elif not is_small(result):
-            self.ticket = self.lane.loop.run_in_executor(None, call.encode, result)
+        elif not is_small([result]):
+            self.ticket = self.lane.loop.run_in_executor(None, call.encode, [result])
             self.ticket.add_done_callback(self._on_encoded)
         else:
             try:
-                reply = call.succeed(call.encode(result))
+                reply = call.succeed(call.encode([result]))
             except Exception as error:
                 reply = call.fail(error)
             self.lane.respond(self, reply)
@@ -120,7 +122,7 @@ class FastLane(HttpToolsProtocol):
         head_bytes, _, body = data.partition(b"\r\n\r\n")
         head = self.known_heads.get(head_bytes)
         if head is not None and head.body_bytes == len(body) and self.timeout_keep_alive_task is None:
-            self._begin(head).start(head.version, body)
+            self._begin(head).start(head, body)
             return
         self._head, self._requests_parsed = None, 0
         super().data_received(data)
@@ -148,7 +150,7 @@ class FastLane(HttpToolsProtocol):
             self._begin(self._head)
 
     def _begin(self, head: _Head) -> _Cycle:
-        call = Call(self.service, head.model, head.headers)
+        call = Call(self.service, head.headers, head.model)
         cycle = self.cycle = self._unanswered = _Cycle(
             self, call, head.keep_alive and self._last_active < self.deadline
         )
@@ -185,7 +187,7 @@ class FastLane(HttpToolsProtocol):
             super().on_message_complete()
         else:
             body, self._body = self._body, b""
-            self.cycle.start(self._head.version, body)
+            self.cycle.start(self._head, body)
 
     def respond(self, cycle: _Cycle, reply: Reply) -> None:
         cycle.response_complete = True

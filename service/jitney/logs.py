@@ -27,6 +27,8 @@ def configure_logging() -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("jitney").setLevel(logging.INFO)
+    # It logs each malformed upload as an error, which the request's own line already reports.
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)
 
 

@@ -10,11 +10,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from jitney.service import Service
+from jitney_runtime.batching.batcher import Job
+from jitney_runtime.batching.policy import Policy
 from jitney_runtime.engine import Engine
 from jitney_runtime.repository.repository import State
 from jitney_runtime.stats import Histogram
 
 LABELS = ("model", "version")
+
+
+def _over_queues(count: Callable[[Policy[Job]], int]) -> Callable[[Engine], int]:
+    return lambda engine: sum(count(batcher.policy) for batcher in engine.batchers)
+
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[Engine], Histogram]]] = {
     "queue_duration_seconds": ("Time a request waited to run.", lambda engine: engine.batcher.stats.queue_seconds),
@@ -25,10 +32,10 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[Engine], Histogram]]] = {
     "batch_size_rows": ("Rows in a batch.", lambda engine: engine.batcher.stats.batch_rows),
 }
 _GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
-    "queue_requests": ("Requests waiting.", lambda engine: engine.batcher.policy.tickets + engine.batcher.policy.held),
-    "queue_rows": ("Rows waiting.", lambda engine: engine.batcher.policy.rows),
-    "queue_bytes": ("Bytes of input waiting.", lambda engine: engine.batcher.policy.nbytes),
-    "running_batches": ("Batches on the device.", lambda engine: engine.batcher.policy.running),
+    "queue_requests": ("Requests waiting.", _over_queues(lambda policy: policy.tickets + policy.held)),
+    "queue_rows": ("Rows waiting.", _over_queues(lambda policy: policy.rows)),
+    "queue_bytes": ("Bytes of input waiting.", _over_queues(lambda policy: policy.nbytes)),
+    "running_batches": ("Batches on the device.", _over_queues(lambda policy: policy.running)),
     "open_sequences": ("Sequences whose state is kept.", lambda engine: len(engine.sequences or ())),
 }
 
@@ -66,7 +73,8 @@ class _ServiceCollector(Collector):
             "jitney_request_duration_seconds", "Time from a successful request's headers to its reply.", labels=LABELS
         )
         states = GaugeMetricFamily("jitney_model_state", "1 for the state a model is in.", labels=[*LABELS, "state"])
-        requests.add_metric(["", "", "not_found"], service.unknown_model_counts.by_outcome["not_found"])
+        for outcome, count in service.unknown_model_counts.by_outcome.items():
+            requests.add_metric(["", "", outcome], count)
         for name, entry in service.repository.entries.items():
             labels, counts = (name, entry.source.version), service.counts[name]
             for outcome, count in counts.by_outcome.items():

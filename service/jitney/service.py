@@ -1,6 +1,7 @@
 """What the routes and the fast lane share: the settings, the models and the counts."""
 
 import secrets
+import time
 from collections.abc import Sequence
 from importlib.resources import files
 from itertools import count
@@ -27,7 +28,7 @@ class RequestCounts:
 
 
 class Service:
-    def __init__(self, models: Sequence[Path], settings: Settings) -> None:
+    def __init__(self, models: Sequence[str | Path], settings: Settings) -> None:
         """Finds the models, the bundled examples if none is named. `repository.load_all` loads them."""
         find_device(settings.device)  # an unusable device is one error, not one for each model
         self.settings = settings
@@ -36,6 +37,7 @@ class Service:
         )
         self.counts = {name: RequestCounts() for name in self.repository.entries}
         self.unknown_model_counts = RequestCounts()
+        self.started_at = int(time.time())
         self.draining = False
         self.failure_log = Throttle(FAILURES_LOGGED_A_SECOND)
         self.request_ids = map((secrets.token_hex(4).encode() + b"-%x").__mod__, count(1))
@@ -44,7 +46,7 @@ class Service:
     def decoder(self, engine: Engine, wire_format: WireFormat) -> Decoder:
         decoder = self._decoders.get((engine, wire_format))
         if decoder is None:
-            decoder = self._decoders[engine, wire_format] = wire_format(engine.report, self.settings)
+            decoder = self._decoders[engine, wire_format] = wire_format(engine, self.settings)
         return decoder
 
     @property

@@ -28,6 +28,11 @@ class Settings(BaseSettings):
     access_log: Annotated[bool, Field(description="Log every request, not only failures.")] = False
     max_body_bytes: Annotated[int, Field(ge=1, description="Largest body, after decompression.")] = 64 * 2**20
     max_json_depth: Annotated[int, Field(ge=4, le=256, description="Deepest nesting in a JSON body.")] = 64
+    max_instances: Annotated[int, Field(ge=1, description="Most rows, texts or pictures in one request.")] = 10_000
+    max_picture_megapixels: Annotated[float, Field(gt=0, le=170, description="Largest picture.")] = 100
+    max_queue_requests: Annotated[int, Field(ge=1, description="Most requests waiting for one model.")] = (
+        QueueLimits.max_requests
+    )
     max_queue_rows: Annotated[int, Field(ge=1, description="Most rows waiting for one model.")] = QueueLimits.max_rows
     max_queue_bytes: Annotated[int, Field(ge=1, description="Most bytes waiting for one model.")] = (
         QueueLimits.max_bytes
@@ -37,5 +42,5 @@ class Settings(BaseSettings):
     )
 
     def load_options(self) -> LoadOptions:
-        queue = QueueLimits(self.max_queue_rows, self.max_queue_bytes, self.max_queue_seconds)
+        queue = QueueLimits(self.max_queue_requests, self.max_queue_rows, self.max_queue_bytes, self.max_queue_seconds)
         return LoadOptions(self.device, self.threads or usable_cores(), queue)

@@ -23,6 +23,14 @@ def repository(tmp_path_factory):
         "offset": graph("(float[N, 2] x, float[2] by) => (float[N, 2] y) { y = Add(x, by) }", by=[10.0, 20.0]),
         "mixed": graph("(bfloat16[N] x, string[N] s) => (bfloat16[N] y, string[N] t) { y=Identity(x) t=Identity(s) }"),
         "spread": graph("(float[N, 1] x) => (float[N, 100000] y) { y = Tile(x, times) }", times=[1, 100000]),
+        "single": graph("(float[1, 2] x) => (float[2] y) { top = ReduceMax(x)  d = Div(x, top)  y = Squeeze(d) }"),
+        "columns": graph(
+            "(float[N, 1] age, string[N, 1] city, float rate) => (float[N, 1] cost, string[N, 1] place)"
+            "{ cost = Mul(age, rate)  place = Identity(city) }"
+        ),
+        "ragged": graphs.echo("INT64", "[N, L]"),
+        "recurrent": graphs.lstm(),
+        "total": graph("(float[N, 2] x) => (float[2] y) { y = ReduceSum<keepdims = 0>(x, at0) }", at0=[0]),
         "zipped": graph(
             """(float[N, 2] x) => (seq(map(string, float)) p) {
                 s = Softmax(x)  z = ai.onnx.ml.ZipMap<classlabels_strings = ["cat", "dog"]>(s)  p = Identity(z)

@@ -30,6 +30,8 @@ def check_readme_prediction(port, cwd=ROOT):
 def test_the_readmes_request_gets_the_readmes_answer():
     with serving() as server:
         check_readme_prediction(server.port)
+        (line,) = curl_lines("docs/tasks/predict.md")
+        assert json.loads(run_curl(line, server.port))["predictions"][0] == pytest.approx([0.6, 0.8, 0, 0])
 
 
 def test_the_python_examples_run():

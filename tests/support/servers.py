@@ -87,6 +87,15 @@ class Response:
         return self.json()["error"]
 
     @property
+    def predictions(self):
+        assert self.status == 200, self.body
+        return self.json()["predictions"]
+
+    def refuses(self, words, status=400):
+        assert (self.status, words in self.body.decode().replace('\\"', '"')) == (status, True), self.body
+        return True
+
+    @property
     def outputs(self):
         assert self.status == 200, self.body
         rest = self.body[int(self.headers.get("Inference-Header-Content-Length", len(self.body))) :]
@@ -175,6 +184,10 @@ class Server:
         ]
         envelope = {"inputs": described, "parameters": {"binary_data_output": True, **parameters}}
         return self.post(model, *binary_body(envelope, *attachments)).outputs
+
+    def predict(self, model, body, headers=None, query=""):
+        body = {"instances": body} if isinstance(body, list) else body
+        return self.request("POST", f"/v1/models/{quote(model)}:predict{query}", body, headers)
 
     def connect(self):
         return Connection(self.port)

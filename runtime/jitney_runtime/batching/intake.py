@@ -63,6 +63,7 @@ class Intake:
         key = tuple(
             tuple(size for axis, size in enumerate(row[name].shape) if axis != length_axes.get(name))
             for name in layout.input_axes
+            if name not in layout.packed_inputs
         )
         return Form(rows, self._collator.work(row), nbytes, key, length)
 

@@ -1,7 +1,7 @@
 """Where the rows are in each tensor, and how requests are joined and their answers cut apart."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
@@ -25,6 +25,13 @@ class Layout:
     input_axes: dict[str, int | None]
     output_axes: dict[str, int | None]
     fixed_rows: int | None = None  # the graph takes exactly this many
+    # Rows of different sizes, end to end: a table with a line for each row, whose first column is that row's offset
+    # in the inputs listed. Those have no batch axis, and are joined rather than shared.
+    packed: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @cached_property
+    def packed_inputs(self) -> list[str]:
+        return [name for names in self.packed.values() for name in names]
 
     @cached_property
     def batched_inputs(self) -> dict[str, int]:
@@ -32,7 +39,7 @@ class Layout:
 
     @cached_property
     def shared_inputs(self) -> list[str]:
-        return [name for name, axis in self.input_axes.items() if axis is None]
+        return [name for name, axis in self.input_axes.items() if axis is None and name not in self.packed_inputs]
 
     def rows(self, inputs: Tensors) -> int | None:
         """None if the inputs disagree, as they may where the model broadcasts one of them."""
@@ -42,10 +49,15 @@ class Layout:
     def join(self, requests: Sequence[Tensors], rows: int) -> Tensors:
         if self.fixed_rows is not None and rows < self.fixed_rows:
             requests = [*requests, *[self.piece(requests[0], 0, 1)] * (self.fixed_rows - rows)]
-        return requests[0] | {
+        joined = requests[0] | {
             name: np.concatenate([request[name] for request in requests], axis)
             for name, axis in self.batched_inputs.items()
         }
+        for table, names in self.packed.items():
+            starts = np.cumsum([0, *(len(request[names[0]]) for request in requests[:-1])])
+            joined[table][:, 0] += np.repeat(starts, [len(request[table]) for request in requests])
+            joined |= {name: np.concatenate([request[name] for request in requests]) for name in names}
+        return joined
 
     def split(self, outputs: Tensors, rows: Sequence[int]) -> list[Tensors]:
         stops = list(accumulate(rows))

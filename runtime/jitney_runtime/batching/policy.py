@@ -15,7 +15,7 @@ DEFAULT_PRIORITY = 3
 # One batch in this many is led by the oldest ticket, whatever its priority.
 FAIR_TURN = 8
 # A queue this short is never refused as too slow, so that a slow model still takes an ordinary crowd of callers.
-ALWAYS_ADMITTED_ROWS = 128
+ALWAYS_ADMITTED = 128
 # After a batch smaller than this, nobody waits for its callers to come back.
 SMALLEST_CROWD = 4
 # How many waiting tickets are searched for similar lengths.
@@ -31,7 +31,8 @@ class BatchLimits:
 
 @dataclass(frozen=True)
 class QueueLimits:
-    max_rows: int = 4096
+    max_requests: int = 4096
+    max_rows: int = 2**16
     max_bytes: int = 2**30
     max_seconds: float = 3.0
 
@@ -72,6 +73,8 @@ class Policy(Generic[T]):
     def check_room(self) -> None:
         """Any request fits below the limits, so that a large one cannot be starved by small ones."""
         limits = self.queue_limits
+        if self.tickets + self.held >= limits.max_requests:
+            raise OverloadedError(f"the queue is full: its limit is {limits.max_requests} requests")
         if self.rows + self.held >= limits.max_rows:
             raise OverloadedError(f"the queue is full: its limit is {limits.max_rows} rows")
         if self.nbytes >= limits.max_bytes:
@@ -80,12 +83,12 @@ class Policy(Generic[T]):
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""
         self.check_room()
-        if self.rows >= ALWAYS_ADMITTED_ROWS or ticket.deadline != math.inf:
+        if self.tickets >= ALWAYS_ADMITTED or ticket.deadline != math.inf:
             ahead = sum(work for priority, work in self._work_by_priority.items() if priority <= ticket.priority)
             wait = self.costs.at_best(ahead)
             if ticket.arrival + wait > ticket.deadline:
                 raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
-            if self.rows >= ALWAYS_ADMITTED_ROWS and wait > self.queue_limits.max_seconds:
+            if self.tickets >= ALWAYS_ADMITTED and wait > self.queue_limits.max_seconds:
                 raise OverloadedError(
                     f"the queue is full: it would take {wait:.3g} s, and the limit is {self.queue_limits.max_seconds:g}"
                 )
@@ -121,7 +124,7 @@ class Policy(Generic[T]):
         return True
 
     def hold(self, nbytes: int) -> None:
-        """Count a request that waits outside the queue, behind its sequence's earlier ones, against the limits."""
+        """Count a request that waits outside the queue, such as a sequence's later step, against the limits."""
         self.check_room()
         self.held += 1
         self.nbytes += nbytes

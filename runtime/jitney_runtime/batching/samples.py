@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +24,15 @@ MAX_SAMPLE_BYTES = 2**25
 
 
 @dataclass(frozen=True)
+class Packed:
+    """Inputs that hold rows of different sizes end to end; see `Layout.packed`."""
+
+    table: str
+    data: tuple[str, ...]
+    sample: Callable[[int, Style, np.random.Generator], Tensors]  # the table and the data, for so many rows
+
+
+@dataclass(frozen=True)
 class Sampler:
     signature: Signature
     index_ranges: Mapping[str, IndexRange]
@@ -31,11 +40,14 @@ class Sampler:
     length: int = LENGTHS[0]  # of every other variable axis
     integers: Mapping[str, int] | None = None  # inputs that must hold one value
     fixed_rows: int | None = None
+    packed: tuple[Packed, ...] = ()
 
     def make(self, rows: int, style: Style = "typical", length: int | None = None, seed: int = 0) -> Tensors:
         """Inputs with no batch axis come out the same every time, so that any two samples can share a batch."""
-        inputs = {}
-        for spec in self.signature.required:
+        inputs: Tensors = {}
+        for each in self.packed:
+            inputs |= each.sample(rows, style, np.random.default_rng(seed))
+        for spec in self._ordinary_inputs:
             is_shared = self.batch_axes.get(spec.name) is None
             random = np.random.default_rng([zlib.crc32(spec.name.encode()), 0 if is_shared else seed])
             shape = self._shape(spec, rows, self.length if length is None else length)
@@ -47,8 +59,13 @@ class Sampler:
         return self.make(self.fixed_rows or 1)
 
     def nbytes(self, rows: int, length: int) -> int:
-        specs = self.signature.required
+        specs = self._ordinary_inputs
         return sum(math.prod(self._shape(spec, rows, length)) * spec.datatype.dtype.itemsize for spec in specs)
+
+    @property
+    def _ordinary_inputs(self) -> list[TensorSpec]:
+        packed = {name for each in self.packed for name in (each.table, *each.data)}
+        return [spec for spec in self.signature.required if spec.name not in packed]
 
     def _shape(self, spec: TensorSpec, rows: int, length: int) -> tuple[int, ...]:
         if spec.shape is None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,10 +20,7 @@ from jitney_runtime.errors import (
 )
 from jitney_runtime.graph.signature import Signature
 from jitney_runtime.repository.config import SequenceConfig
-from jitney_runtime.request import Cancellable, OnDone, Request, Result
-
-# Queues a request, and whether it was admitted earlier.
-Enqueue = Callable[[Request, OnDone, bool], Cancellable]
+from jitney_runtime.request import Cancellable, Enqueue, OnDone, Request, Result
 
 
 @dataclass(eq=False)

@@ -1,12 +1,12 @@
 """May this model be batched? Trace the batch axis through the graph, then audit by running it."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from jitney_runtime.batching.audit import AuditError, audit_neighbours, find_output_axes, require_same
-from jitney_runtime.batching.candidates import Candidate, candidates
+from jitney_runtime.batching.candidates import Candidate
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.samples import Sampler, find_sampler
@@ -35,6 +35,10 @@ class Subject:
     def signature(self) -> Signature:
         return self.blank_sampler.signature
 
+    def layout(self, candidate: Candidate, output_axes: dict[str, int | None]) -> Layout:
+        packed = {each.table: each.data for each in self.blank_sampler.packed}
+        return Layout(candidate.axes, output_axes, candidate.fixed_rows, packed)
+
     def find_sampler(self, candidate: Candidate) -> Sampler:
         first = replace(self.blank_sampler, batch_axes=candidate.axes, fixed_rows=candidate.fixed_rows)
         try:
@@ -47,13 +51,13 @@ class Subject:
 class Verdict:
     outcome: Outcome
     reason: str
-    runner: PlainRunner  # of the rewritten graph, if that was kept
+    graph: Graph  # the rewritten one, if that was kept
+    runner: PlainRunner
     layout: Layout | None
     sampler: Sampler | None
 
 
-def judge(subject: Subject, enabled: bool | None) -> Verdict:
-    possible = candidates(subject.signature)
+def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None) -> Verdict:
     reasons = []
     for candidate in possible if enabled is not False else []:
         try:
@@ -72,7 +76,7 @@ def judge(subject: Subject, enabled: bool | None) -> Verdict:
     with contextlib.suppress(AuditError):
         sampler = subject.find_sampler(likeliest)
     if not enabled:
-        return Verdict("not batched", reason, subject.runner, None, sampler)
+        return Verdict("not batched", reason, subject.graph, subject.runner, None, sampler)
     try:
         if not likeliest.axes:
             raise AuditError(reason)
@@ -83,7 +87,7 @@ def judge(subject: Subject, enabled: bool | None) -> Verdict:
     except AuditError as error:
         raise LoadError(f"batching.enabled is true, but the model cannot be batched: {error}") from error
     reason = f"model.yaml asks for it, although {reason}"
-    return Verdict("forced", reason, subject.runner, Layout(likeliest.axes, output_axes), sampler)
+    return Verdict("forced", reason, subject.graph, subject.runner, subject.layout(likeliest, output_axes), sampler)
 
 
 def _judge(subject: Subject, candidate: Candidate) -> Verdict:
@@ -97,11 +101,13 @@ def _judge(subject: Subject, candidate: Candidate) -> Verdict:
             output_axes = find_output_axes(subject.runner.run, sampler)
     if all(axis is None for axis in output_axes.values()):
         raise AuditError("no output has a batch axis")
-    layout = Layout(candidate.axes, output_axes, candidate.fixed_rows)
+    layout = subject.layout(candidate, output_axes)
     audit_neighbours(subject.runner.run, Collator(layout), sampler, subject.tolerance)
     if traced.doubt:
-        return Verdict("tested", f"the audit passed, but {traced.doubt}", subject.runner, layout, sampler)
-    return Verdict("proved", "no node mixes rows", subject.runner, layout, sampler)
+        return Verdict(
+            "tested", f"the audit passed, but {traced.doubt}", subject.graph, subject.runner, layout, sampler
+        )
+    return Verdict("proved", "no node mixes rows", subject.graph, subject.runner, layout, sampler)
 
 
 def _judge_fixed(subject: Subject, candidate: Candidate) -> Verdict:

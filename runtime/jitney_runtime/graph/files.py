@@ -7,6 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from jitney_runtime.errors import LoadError
+from jitney_runtime.graph.nodes import all_graphs, constants
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,9 @@ def read_graph(path: Path) -> Graph:
     if not proto.graph.output:
         raise LoadError(f"{path} is not an ONNX model: it has no graph with outputs")
     return Graph(proto, path)
+
+
+def external_files(model: onnx.ModelProto) -> set[str]:
+    """The files that hold its weights, relative to its own."""
+    tensors = [tensor for graph in all_graphs(model.graph) for tensor in constants(graph).values()]
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}

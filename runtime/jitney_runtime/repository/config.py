@@ -59,7 +59,57 @@ class SequenceConfig(_Section):
     idle_seconds: Annotated[float, Field(gt=0)] = 60
 
 
+class TextConfig(_Section):
+    max_length: Count | None = None
+    truncate: bool = False
+    pooling: Annotated[Literal["mean", "first", "last"], _any_case] | None = None
+    normalize: bool | None = None
+
+
+def _one_for_each(count: int) -> BeforeValidator:
+    return BeforeValidator(lambda value: value if isinstance(value, list) else [value] * count)
+
+
+Side = Annotated[Count, Field(le=16_384)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class ImageConfig(_Section):
+    size: Annotated[tuple[Side, Side], _one_for_each(2)] | None = None  # height, width
+    fit: Annotated[Literal["stretch", "crop", "letterbox", "center"], _any_case] | None = None
+    shortest_edge: Side | None = None
+    filter: Annotated[Literal["bilinear", "bicubic"], _any_case] | None = None
+    divide_by: Positive | None = None
+    mean: Annotated[tuple[float, float, float], _one_for_each(3)] | None = None
+    std: Annotated[tuple[Positive, Positive, Positive], _one_for_each(3)] | None = None
+    fill: Annotated[float, Field(ge=0, le=255)] | None = None
+    channels: Annotated[Literal["rgb", "bgr"], _any_case] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], _any_case] | None = None
+
+
+class DetectionConfig(_Section):
+    score_threshold: Share = 0.25
+    iou_threshold: Share = 0.45
+    max_detections: Annotated[Count, Field(le=10_000)] = 100
+    across_classes: bool = False
+    box_format: Annotated[Literal["corners", "center"], _any_case] | None = None
+    box_units: Annotated[Literal["pixels", "fractions"], _any_case] | None = None
+    background: Annotated[Literal["first", "last", "none"], _any_case] | None = None
+
+
+TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
+Activation = Literal["softmax", "sigmoid", "none"]
+
+
 class ModelConfig(_Section):
+    task: Annotated[TaskName, _any_case] | None = None  # None: as the model and its files suggest
+    task_output: str | None = None
+    activation: Annotated[Activation, _any_case] | None = None
+    text: TextConfig | None = None
+    image: ImageConfig | None = None
+    detection: DetectionConfig | None = None
+    sparse: Annotated[list[str], _one_for_each(1)] = []
     device: DeviceName | None = None
     threads: Count | None = None
     runner: Annotated[Literal["auto", "plain", "bucketed"], _any_case] = "auto"

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from jitney_runtime.engine import Engine
 from jitney_runtime.graph.signature import TensorSpec
 from jitney_runtime.report import Report
 from jitney_runtime.repository.repository import Entry
@@ -29,11 +30,15 @@ def print_models(entries: Iterable[Entry]) -> None:
 
 
 def as_json(entry: Entry) -> dict[str, Any]:
-    described = {"name": entry.source.name, "version": entry.source.version, "path": str(entry.source.path)}
+    described = {
+        "name": entry.source.name,
+        "version": entry.source.version,
+        "path": entry.source.hub_address or str(entry.source.path),
+    }
     if entry.engine is None:
         return described | {"error": entry.failure}
     report = entry.engine.report
-    layout = report.layout
+    layout, task = report.layout, entry.engine.task
     return described | {
         "device": report.device,
         "threads": report.threads,
@@ -49,6 +54,7 @@ def as_json(entry: Entry) -> dict[str, Any]:
             "padding": _padding(report),
             "check_seconds": round(report.check_seconds, 3),
         },
+        "task": task and {"name": task.name, "details": _task_details(entry.engine)},
         "notes": report.notes,
     }
 
@@ -66,7 +72,17 @@ def _row(entry: Entry) -> list[list[str]]:
     device = [report.device, f"{report.threads} thread{'s' * (report.threads > 1)}", f"{report.runner} runner"]
     signature = [f"in  {spec}" for spec in report.signature.inputs.values()]
     signature += [f"out {spec}" for spec in report.signature.outputs.values()]
+    if task := entry.engine.task:
+        signature += ["", f"task {task.name}", *_task_details(entry.engine)]
     return [name, device, signature, [*_batching(report), *report.notes]]
+
+
+def _task_details(engine: Engine) -> list[str]:
+    assert engine.task is not None
+    own = engine.task.engine.report
+    return engine.task.details + (
+        [f"with the task's ops, {own.verdict}: {own.reason}"] if engine.report.layout and not own.layout else []
+    )
 
 
 def _batching(report: Report) -> list[str]:

@@ -1,7 +1,9 @@
+import base64
+import io
 import json
 import shlex
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -13,6 +15,9 @@ from jitney.service import Service
 from jitney.settings import Settings
 from jitney_runtime.errors import JitneyError
 from jitney_runtime.repository.repository import Entry
+from jitney_runtime.tasks.sparse_rows import SparseReader
+from jitney_runtime.tasks.task import Task
+from jitney_runtime.tasks.tokenizing import TextReader
 
 LONGEST_INLINE_BODY = 4000
 
@@ -56,14 +61,38 @@ def _body(entry: Entry) -> str | None:
 
 
 def _curl_line(entry: Entry, settings: Settings) -> str | None:
-    body = _body(entry)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    server, source = f"http://{host}:{settings.port}", entry.source
+    if entry.engine and entry.engine.task and (example := _task_example(source.name, entry.engine.task)):
+        return shlex.join(["curl", server + example[0], "-d", json.dumps(example[1])])
+    body, url = _body(entry), f"{server}/v2/models/{quote(source.name)}/infer"
     if body is None:
         return None
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    url = f"http://{host}:{settings.port}/v2/models/{quote(entry.source.name)}/infer"
     if len(body) <= LONGEST_INLINE_BODY:
         return shlex.join(["curl", url, "-d", body])
-    make_body = [sys.executable, "-m", "jitney", "inspect", str(entry.source.folder or entry.source.path), "--request"]
-    return (
-        f"{shlex.join([*make_body, '--device', settings.device])} | {shlex.join(['curl', url, '--data-binary', '@-'])}"
+    model = source.hub_address or str(
+        source.folder if source.folder and source.folder.name == source.name else source.path
     )
+    make_body = [sys.executable, "-m", "jitney", "inspect", model, "--request", "--device", settings.device]
+    return f"{shlex.join(make_body)} | {shlex.join(['curl', url, '--data-binary', '@-'])}"
+
+
+def _task_example(name: str, task: Task) -> tuple[str, dict[str, Any]] | None:
+    predict = f"/v1/models/{quote(name)}:predict"
+    if task.name == "embed":
+        return "/v1/embeddings", {"model": name, "input": "A shared taxi"}
+    if task.name == "rerank":
+        return "/rerank", {"model": name, "query": "What is a jitney?", "texts": ["A bird", "A shared taxi"]}
+    if isinstance(task.reader, SparseReader):
+        has_others = len(task.engine.signature.required) > 3
+        return None if has_others else (predict, {"instances": [{"indices": [0], "values": [1.0]}]})
+    return predict, {
+        "instances": ["A shared taxi" if isinstance(task.reader, TextReader) else {"b64": _grey_picture()}]
+    }
+
+
+def _grey_picture() -> str:
+    from PIL import Image
+
+    Image.new("L", (1, 1), 128).save(file := io.BytesIO(), "PNG")
+    return base64.b64encode(file.getvalue()).decode()

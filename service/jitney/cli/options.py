@@ -1,7 +1,6 @@
 """Makes flags from `Settings`, so that each setting is described once."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
@@ -12,9 +11,10 @@ from jitney_runtime.errors import JitneyError
 from jitney_runtime.repository.config import explain
 
 Models = Annotated[
-    list[Path] | None,
+    list[str] | None,
     typer.Argument(
-        metavar="[MODEL]...", help="A .onnx file, a model folder or a folder of those. None: the bundled examples."
+        metavar="[MODEL]...",
+        help="A .onnx file, a model folder, a folder of those, or hf://ORG/NAME. None: the bundled examples.",
     ),
 ]
 

@@ -1,5 +1,6 @@
 """A tensor's values as bytes: little-endian, a byte for a BOOL, and a uint32 length before each BYTES element."""
 
+import base64
 import math
 import struct
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitney_runtime.datatypes import BOOL, BYTES, Array, Datatype
-from jitney_runtime.errors import InvalidRequestError
+from jitney_runtime.errors import InvalidRequestError, quote
 
 _LENGTH = struct.Struct("<I")
 
@@ -32,6 +33,17 @@ def write_bytes(array: Array) -> bytes:
         return array.tobytes()
     encoded = [text.encode() for text in array.flat]
     return b"".join([_LENGTH.pack(len(each)) + each for each in encoded])
+
+
+def read_base64(text: str) -> bytes:
+    """Either alphabet, with or without padding, line breaks or a data: prefix."""
+    if text[:5].lower() == "data:":
+        text = text.partition(",")[2]
+    digits = "".join(text.split()).rstrip("=")
+    try:
+        return base64.b64decode(digits.replace("-", "+").replace("_", "/") + "=" * (-len(digits) % 4), validate=True)
+    except ValueError as error:
+        raise InvalidRequestError(f"{quote(text)} is not base64") from error
 
 
 def read_text(data: memoryview, position: int = 0) -> str:

@@ -2,21 +2,22 @@
 
 import codecs
 import re
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from jitney_runtime.errors import InvalidRequestError, shorten
+from jitney_runtime.datatypes import Array
+from jitney_runtime.errors import InvalidRequestError, TooLargeError, shorten
 
 T = TypeVar("T")
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\\?\Z)'
 _STRINGS = re.compile(_STRING, re.DOTALL)
 _STRINGS_AND_BARE_WORDS = re.compile(rb"(%s)|(NaN|-?Infinity)" % _STRING, re.DOTALL)
-_BRACKETS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_BRACKETS_AT_A_TIME = 2**20
+_STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
+_STEPS_AT_A_TIME = 2**20
 
 
 def read_json(body: bytes, decoder: "msgspec.json.Decoder[T]", max_depth: int) -> T:
@@ -45,11 +46,47 @@ def structure_error(error: msgspec.ValidationError) -> InvalidRequestError:
     return InvalidRequestError(f"the request is malformed: {shorten(str(error), 300)}")
 
 
+def read_envelope(body: bytes, decoder: "msgspec.json.Decoder[T]", max_depth: int) -> T:
+    try:
+        return read_json(body, decoder, max_depth)
+    except msgspec.ValidationError as error:
+        raise structure_error(error) from error
+
+
+def read_part(text: msgspec.Raw, kind: Any, expected: str) -> Any:
+    """A part of a body that `read_json` left as text."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        shown = shorten(bytes(memoryview(text)[:200]).decode(errors="replace"))
+        raise InvalidRequestError(f"expected {expected}, got {shown} ({shorten(str(error), 200)})") from error
+
+
+def opens_with(text: msgspec.Raw, start: bytes) -> bool:
+    return bytes(memoryview(text)[: len(start)]) == start
+
+
+def read_items(text: msgspec.Raw, name: str, max_items: int) -> list[msgspec.Raw]:
+    """A list's items. They are counted first, since each costs far more as an object than as text."""
+    if len(text) > 2 * max_items:
+        count = 1 + sum(int(((steps == 0) & (depths == 1)).sum()) for steps, depths in _depths(bytes(text), b","))
+        if count > max_items:
+            raise TooLargeError(f"{name} has {count} items, and the limit is {max_items}")
+    items: list[msgspec.Raw] = read_part(text, list[msgspec.Raw], f"a list for {name}")
+    return items
+
+
 def _check_depth(body: bytes, max_depth: int) -> None:
-    steps = np.frombuffer(_STRINGS.sub(b"", body).translate(_BRACKETS, _NOT_BRACKETS), np.int8)
-    depth = 0
-    for start in range(0, len(steps), _BRACKETS_AT_A_TIME):
-        depths = np.cumsum(steps[start : start + _BRACKETS_AT_A_TIME], dtype=np.int32) + depth
-        if depths.max() > max_depth:
-            raise InvalidRequestError(f"the body's JSON is nested deeper than the limit of {max_depth}")
+    if any(depths.max() > max_depth for _, depths in _depths(body, b"")):
+        raise InvalidRequestError(f"the body's JSON is nested deeper than the limit of {max_depth}")
+
+
+def _depths(text: bytes, also: bytes) -> Iterator[tuple[Array, Array]]:
+    """For the brackets and any `also` outside strings, in pieces: 1, -1 or 0 for each, and the depth after it."""
+    others = bytes(set(range(256)) - set(b"[]{}" + also))
+    steps, depth = np.frombuffer(_STRINGS.sub(b"", text).translate(_STEPS, others), np.int8), 0
+    for start in range(0, len(steps), _STEPS_AT_A_TIME):
+        piece = steps[start : start + _STEPS_AT_A_TIME]
+        depths = np.cumsum(piece, dtype=np.int32) + depth
+        yield piece, depths
         depth = int(depths[-1])

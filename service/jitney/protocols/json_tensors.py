@@ -10,12 +10,14 @@ import msgspec
 import numpy as np
 import orjson
 
+from jitney.protocols.binary_tensors import read_base64, read_text
 from jitney_runtime.datatypes import BF16, BOOL, BYTES, DATATYPES, Array, Datatype
 from jitney_runtime.errors import InvalidRequestError, shorten
 
 # The JSON libraries hold the GIL. Working in pieces lets the event loop run in between, and bounds the Python objects.
 PIECE_BYTES = 2**18
 PIECE_VALUES = 2**15
+MAX_RANK = 32
 
 _NON_FINITE = {"nan": math.nan, "infinity": math.inf, "-infinity": -math.inf}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
@@ -49,6 +51,51 @@ def read_flat_values(text: bytes | msgspec.Raw, datatype: Datatype, shape: Seque
     """The usual case: a short, flat list of ordinary values. None for anything else, right or wrong."""
     packed = _pack_plain(text, datatype, math.prod(shape)) if len(text) <= PIECE_BYTES else None
     return None if packed is None else np.ndarray(shape, datatype.dtype, packed)
+
+
+def read_nested(text: msgspec.Raw, datatype: Datatype) -> Array:
+    """Values whose shape is given only by how they are nested. An element of BYTES may be {"b64": ...}."""
+    if datatype is BYTES:
+        values, shape = _unnested(bytes(text), None)
+        texts = [read_text(memoryview(read_base64(each["b64"]))) if _is_base64(each) else each for each in values]
+        return convert_values(texts, BYTES).reshape(_checked_rank(shape))
+    return read_values(text, datatype, _checked_rank(_shape_of(bytes(text))))
+
+
+def _is_base64(value: Any) -> bool:
+    return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
+
+
+def _checked_rank(shape: list[int]) -> list[int]:
+    if len(shape) >= MAX_RANK:
+        raise InvalidRequestError(f"the lists are nested {len(shape)} deep, and the limit is {MAX_RANK - 1}")
+    return shape
+
+
+def _shape_of(text: bytes) -> list[int]:
+    """Read from the first list at each depth, and then compared with the whole."""
+    structure = text.translate(None, _NOT_STRUCTURE)
+    depth = len(structure) - len(structure.lstrip(b"["))
+    shape: list[int] = []
+    inner = 0
+    for level in range(1, depth + 1):
+        length = structure.find(b"]" * level) + level - (depth - level)
+        shape.insert(0, max(1, (length - 1) // (inner + 1)))
+        inner = length
+    if math.prod(shape) > len(structure) + 1 or structure != _structure_of(shape):
+        raise _ragged(None)
+    return shape if text.translate(None, b"[], \t\r\n") or shape[-1:] != [1] else [*shape[:-1], 0]
+
+
+def write_nested(array: Array) -> Any:
+    """As `write_values`, but nested as the array is."""
+    if array.ndim == 1:
+        return write_values(array)
+    if array.ndim == 0:
+        return array.item() if array.dtype == BYTES.dtype else orjson.Fragment(orjson.dumps(write_values(array))[1:-1])
+    if array.size > PIECE_VALUES or array.dtype in (BYTES.dtype, BF16.dtype) or not array.size:
+        return [write_nested(part) for part in array]
+    return orjson.Fragment(_write_piece(np.ascontiguousarray(array)))
 
 
 def write_values(array: Array) -> Any:
@@ -115,7 +162,9 @@ def _check_count(found: int, shape: Sequence[int]) -> None:
         raise InvalidRequestError(f"shape {list(shape)} needs {math.prod(shape)} values, got {found}")
 
 
-def _ragged(shape: Sequence[int]) -> InvalidRequestError:
+def _ragged(shape: Sequence[int] | None) -> InvalidRequestError:
+    if shape is None:
+        return InvalidRequestError("the lists at one depth must all have one length")
     return InvalidRequestError(f"the data must be a flat list, or lists nested evenly as shape {list(shape)} says")
 
 
@@ -177,6 +226,15 @@ def _convert(value: Any, datatype: Datatype) -> Any:
 
 
 def _read_strings(text: bytes, shape: Sequence[int]) -> Array:
+    values, sizes = _unnested(text, shape)
+    _check_count(len(values), shape)
+    if values and (sizes or shape) and sizes != _nesting(shape, len(sizes)):
+        raise _ragged(shape)
+    return convert_values(values, BYTES).reshape(shape)
+
+
+def _unnested(text: bytes, shape: Sequence[int] | None) -> tuple[list[Any], list[int]]:
+    """The values, and the sizes of the lists that held them."""
     try:
         level = [msgspec.json.decode(text)]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -187,7 +245,4 @@ def _read_strings(text: bytes, shape: Sequence[int]) -> Array:
         if any(type(each) is not list or len(each) != sizes[-1] for each in level):
             raise _ragged(shape)
         level = [value for each in level for value in each]
-    _check_count(len(level), shape)
-    if level and (sizes or shape) and sizes != _nesting(shape, len(sizes)):
-        raise _ragged(shape)
-    return convert_values(level, BYTES).reshape(shape)
+    return level, sizes

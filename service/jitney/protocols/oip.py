@@ -8,6 +8,7 @@ from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
 from jitney_runtime.datatypes import Datatype, Tensors
+from jitney_runtime.engine import Engine
 from jitney_runtime.report import Report
 from jitney_runtime.request import Request
 
@@ -25,8 +26,11 @@ class _Remembered(NamedTuple):
 class OipDecoder:
     """Clients repeat the JSON around a tensor's values byte for byte, so that part is read and checked once."""
 
-    def __init__(self, report: Report, settings: Settings) -> None:
-        self._report = report
+    is_slow = False
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine = engine
+        self._report = engine.report
         self._max_depth = settings.max_json_depth
         self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
@@ -39,14 +43,14 @@ class OipDecoder:
         if around and (known := self._remembered.get(around)):
             array = read_flat_values(body[start:stop], known.datatype, known.shape)
             if array is not None:
-                return _Exchange(Request({known.name: array}), None, known.reply_form)
+                return _Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
 
         envelope, request = read_request(body, json_length, self._report, self._max_depth)
         reply_form = ReplyForm(envelope, self._report)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
             self._remember(around, body, envelope.inputs[0], reply_form)
-        return _Exchange(request, envelope.id, reply_form)
+        return _Exchange(self._engine, request, envelope.id, reply_form)
 
     def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
@@ -60,15 +64,16 @@ class OipDecoder:
 
 
 class _Exchange:
-    __slots__ = ("_reply_form", "id", "request")
+    __slots__ = ("_reply_form", "engine", "id", "requests")
 
-    def __init__(self, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
-        self.request = request
+    def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
+        self.engine = engine
+        self.requests = [request]
         self.id = request_id
         self._reply_form = reply_form
 
-    def encode(self, outputs: Tensors) -> Reply:
-        return self._reply_form.encode(outputs, self.id)
+    def encode(self, answers: list[Tensors]) -> Reply:
+        return self._reply_form.encode(answers[0], self.id)
 
 
 def example_request(report: Report) -> dict[str, Any] | None:

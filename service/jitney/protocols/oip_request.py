@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from jitney.protocols.binary_tensors import read_bytes, read_text
 from jitney.protocols.json_body import read_json, structure_error
-from jitney.protocols.json_tensors import read_values
+from jitney.protocols.json_tensors import MAX_RANK, read_values
 from jitney_runtime.datatypes import BY_NAME, BYTES, Array, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote, shorten
 from jitney_runtime.graph.signature import VARIABLE, TensorSpec
@@ -18,7 +18,6 @@ from jitney_runtime.report import Report
 from jitney_runtime.request import Request
 
 JSON_LENGTH = b"inference-header-content-length"
-MAX_RANK = 32
 # An empty tensor's other axes cost its sender nothing, yet a model may allocate by them.
 MAX_EMPTY_EXTENT = 2**24
 
@@ -52,13 +51,16 @@ class RequestedOutput(Struct, gc=False):
     parameters: OutputParameters | None = None
 
 
-class RequestParameters(Struct, gc=False):
-    binary_data_output: bool = False
+class Scheduling(Struct, gc=False):
     priority: Annotated[int, Meta(ge=0, description="1 is the highest; 0 means the default, 3.")] = 0
     timeout: Annotated[Natural, Meta(description="Microseconds in the queue; 0 means no limit.")] = 0
     sequence_id: Annotated[int, Meta(ge=0)] | Annotated[str, Meta(max_length=256)] = 0
     sequence_start: bool = False
     sequence_end: bool = False
+
+
+class RequestParameters(Scheduling):
+    binary_data_output: bool = False
 
 
 class InferRequest(Struct, gc=False):
@@ -84,7 +86,9 @@ def read_request(
     if json_length is not None:
         length = _json_length(json_length, len(body))
         if length == 0:
-            return InferRequest([], parameters=RequestParameters(True)), Request(_read_raw(memoryview(body), report))
+            return InferRequest([], parameters=RequestParameters(binary_data_output=True)), Request(
+                _read_raw(memoryview(body), report)
+            )
         body, binary = body[:length], memoryview(body)[length:]
     try:
         envelope = read_json(body, _DECODER, max_depth)
@@ -103,13 +107,14 @@ def read_request(
     if binary:
         raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
 
-    given = envelope.parameters
-    if given is None:
-        return envelope, Request(inputs)
+    return envelope, Request(inputs) if envelope.parameters is None else scheduled(inputs, envelope.parameters)
+
+
+def scheduled(inputs: Tensors, given: Scheduling) -> Request:
     if not given.sequence_id and (given.sequence_start or given.sequence_end):
         raise InvalidRequestError("sequence_start and sequence_end need a sequence_id other than 0")
     timeout, sequence_id = given.timeout / 1e6 or None, given.sequence_id or None
-    return envelope, Request(inputs, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
+    return Request(inputs, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
 
 
 def _read_tensor(tensor: InputTensor, spec: TensorSpec, binary: memoryview | None) -> tuple[Array, memoryview | None]:

@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 from jitney.settings import Settings
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.report import Report
+from jitney_runtime.engine import Engine
 from jitney_runtime.request import Request
 
 Headers = Mapping[bytes, bytes]  # names in lower case
+QUERY = b":query"  # the query string travels among them, under a name that no header can have
 
 JSON_TYPE = (b"content-type", b"application/json")
 
@@ -20,18 +21,21 @@ class Reply(NamedTuple):
 
 
 class Decoded(Protocol):
-    """One caller's request, and how it wants its answer."""
+    """What one caller wants run, and how it wants the answers."""
 
-    request: Request
+    engine: Engine
+    requests: list[Request]
     id: str | None
 
-    def encode(self, outputs: Tensors) -> Reply: ...
+    def encode(self, answers: list[Tensors]) -> Reply: ...
 
 
 class Decoder(Protocol):
     """Reads one wire format for one model. It may be called on several threads at once."""
 
+    is_slow: bool  # even for a small body, as where it decodes pictures or tokenises
+
     def decode(self, body: bytes, headers: Headers) -> Decoded: ...
 
 
-WireFormat = Callable[[Report, Settings], Decoder]
+WireFormat = Callable[[Engine, Settings], Decoder]

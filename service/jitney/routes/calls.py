@@ -1,24 +1,37 @@
 """Carries a `Call` through FastAPI: the lane for every request that the fast one leaves."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from jitney.call import HUNG_UP, SMALL_BYTES, Call, is_small
-from jitney.protocols.wire import Reply, WireFormat
+from jitney.protocols.wire import QUERY, Reply, WireFormat
 from jitney.service import Service
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 async def serve_call(
-    service: Service, request: Request, model: str, version: str | None, wire_format: WireFormat
+    service: Service, request: Request, wire_format: WireFormat, model_in_body: Callable[[bytes], str] | None = None
 ) -> Response:
-    call = Call(service, model, dict(request.headers.raw))
+    """The model is named in the path, unless `model_in_body` is there to find it."""
+    headers = {**dict(request.headers.raw), QUERY: request.scope["query_string"]}
+    call = Call(service, headers, request.path_params.get("model", ""))
     try:
-        call.admit(version, int(request.headers.get("content-length", 0)))
+        if model_in_body is None:
+            call.admit(request.path_params.get("version"), wire_format)
+        call.check_size(int(request.headers.get("content-length", 0)))
         body = await _read_body(call, request)
-        is_large = len(body) > SMALL_BYTES or "content-encoding" in request.headers
-        answering = asyncio.create_task(_answer(call, body, wire_format, is_large))
+        if b"content-encoding" in headers:
+            body = await asyncio.to_thread(call.inflate, body)
+        if model_in_body is not None:
+            call.name_model(await _run(model_in_body, body, len(body) > SMALL_BYTES))
+            call.admit(None, wire_format)
+        answering = asyncio.create_task(_answer(call, body))
         del body
         reply = call.succeed(await _unless_hung_up(answering, request))
     except ClientDisconnect:
@@ -43,11 +56,15 @@ async def _read_body(call: Call, request: Request) -> bytes:
     return b"".join(chunks)
 
 
-async def _answer(call: Call, body: bytes, wire_format: WireFormat, is_large: bool) -> Reply:
-    request = await asyncio.to_thread(call.decode, body, wire_format) if is_large else call.decode(body, wire_format)
+async def _run(work: Callable[[A], R], argument: A, is_slow: bool) -> R:
+    return await asyncio.to_thread(work, argument) if is_slow else work(argument)
+
+
+async def _answer(call: Call, body: bytes) -> Reply:
+    decoded = await _run(call.decode, body, call.decoder.is_slow or len(body) > SMALL_BYTES)
     del body  # or it would sit in the queue beside its tensors
-    outputs = await call.engine.infer(request)
-    return call.encode(outputs) if is_small(outputs) else await asyncio.to_thread(call.encode, outputs)
+    answers = await decoded.engine.infer_all(decoded.requests)
+    return await _run(call.encode, answers, not is_small(answers))
 
 
 async def _unless_hung_up(answering: "asyncio.Task[Reply]", request: Request) -> Reply:

@@ -1,7 +1,7 @@
 """The Open Inference Protocol's routes, and those of Triton's extensions."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -10,25 +10,14 @@ from jitney.protocols import metadata
 from jitney.protocols.oip import OipDecoder
 from jitney.routes import openapi
 from jitney.routes.calls import serve_call
+from jitney.routes.versions import versioned_route
 from jitney.service import Service
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import NotReadyError, quote_all
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
-
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    def model_route(method: str, suffix: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
-        """The same route with and without a version."""
-
-        def register(endpoint: Endpoint) -> Endpoint:
-            for base, parameters in (("", []), ("/versions/{version}", [openapi.VERSION_PARAMETER])):
-                extra = {"parameters": parameters, **options.get("openapi_extra", {})}
-                described = {"responses": openapi.ERRORS, **options, "openapi_extra": extra}
-                router.add_api_route(f"/v2/models/{{model}}{base}{suffix}", endpoint, methods=[method], **described)
-            return endpoint
-
-        return register
+    model_route = partial(versioned_route, router, "/v2")
 
     def engine_of(model: str, request: Request) -> Engine:
         return service.repository.entry(model, request.path_params.get("version")).ready_engine()
@@ -41,7 +30,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @model_route("POST", "/infer", openapi_extra=openapi.INFER_BODY, responses=openapi.INFER_RESPONSES)
     async def infer(model: str, request: Request) -> Response:
-        return await serve_call(service, request, model, request.path_params.get("version"), OipDecoder)
+        return await serve_call(service, request, OipDecoder)
 
     @router.get("/v2")
     async def server_metadata() -> metadata.ServerMetadata:

@@ -6,8 +6,11 @@ import msgspec
 from fastapi import FastAPI
 from pydantic import BaseModel
 
+from jitney.protocols.embeddings import EmbeddingsRequest
 from jitney.protocols.oip import example_request
 from jitney.protocols.oip_request import InferRequest
+from jitney.protocols.predict import PredictRequest
+from jitney.protocols.rerank import RerankRequest
 from jitney.service import Service
 
 MAX_EXAMPLE_VALUES = 4096
@@ -32,9 +35,16 @@ class InferResponse(BaseModel):
     outputs: list[OutputTensor]
 
 
-(_INFER_SCHEMA,), _COMPONENTS = msgspec.json.schema_components(
-    [InferRequest], ref_template="#/components/schemas/{name}"
-)
+_BODIES = (InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest)
+_SCHEMAS, _COMPONENTS = msgspec.json.schema_components(_BODIES, ref_template="#/components/schemas/{name}")
+_FILE: dict[str, Any] = {"type": "string", "format": "binary"}
+_UPLOAD: dict[str, Any] = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
+
+
+def _body(kind: type, **other_types: dict[str, Any]) -> dict[str, Any]:
+    schemas = {"application/json": _SCHEMAS[_BODIES.index(kind)], **other_types}
+    return {"requestBody": {"required": True, "content": {name: {"schema": each} for name, each in schemas.items()}}}
+
 
 VERSION_PARAMETER = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -42,7 +52,10 @@ ERRORS: dict[int | str, dict[str, Any]] = {
     503: {"model": Error, "description": "Not now: see Retry-After."},
 }
 INFER_RESPONSES = {200: {"model": InferResponse}, **ERRORS}
-INFER_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _INFER_SCHEMA}}}}
+INFER_BODY = _body(InferRequest)
+PREDICT_BODY = _body(PredictRequest, **{"image/*": _FILE, "multipart/form-data": _UPLOAD})
+EMBEDDINGS_BODY = _body(EmbeddingsRequest)
+RERANK_BODY = _body(RerankRequest)
 
 
 def complete_document(app: FastAPI, service: Service) -> None:

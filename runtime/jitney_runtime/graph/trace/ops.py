@@ -40,6 +40,9 @@ BATCH_FIRST: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(SKIP_NORMS, (0, 1)),
     "GridSample": (0, 1),
     "MaskedPool": (0, 1),
+    "BatchedNms": (0, 1),
+    "SparseMatMul": (0,),
+    "ResizeNormalize": (1,),
     "EmbedLayerNormalization": (0, 1, 7, 8),
 }
 

@@ -79,7 +79,8 @@ def _batch_first(step: Step, _: Value) -> Rows:
     operands = ops.BATCH_FIRST.get(step.node.op_type, (0,))
     rows = only(step, *operands)
     # The classical-ML ops read a vector as one sample's features.
-    if rows.axis != 0 or (step[0].shape is not None and step[0].rank < 2 and step.node.op_type != "OneHotEncoder"):
+    first = step[operands[0]]
+    if rows.axis != 0 or (first.shape is not None and first.rank < 2 and step.node.op_type != "OneHotEncoder"):
         raise step.veto()
     for operand in operands:
         if (value := step.optional(operand)) and not value.rows:

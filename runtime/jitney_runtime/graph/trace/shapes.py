@@ -1,12 +1,14 @@
 """The shapes of a node's outputs. ONNX infers most; these rules cover what it loses when sizes are only named."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
+import jitney_ops
 from jitney_runtime.graph.trace import sizes
 from jitney_runtime.graph.trace.ops import BROADCASTING, SAME_SHAPE
 from jitney_runtime.graph.trace.sizes import Product, Size
@@ -26,7 +28,7 @@ def infer(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
         except (UnknownError, IndexError):
             shape = None if op == "Reshape" else outputs[0].shape
         outputs[0] = Value(outputs[0].elem_type or (step[0].elem_type if op in SAME_SHAPE else 0), shape)
-    return outputs
+    return _our_outputs(step, outputs) if step.node.domain == jitney_ops.DOMAIN else outputs
 
 
 def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
@@ -140,6 +142,23 @@ def _resize(step: Step) -> Shape:
     return _target(step, 3)
 
 
+def _pictures(step: Step) -> Shape:
+    rows, size = step[1].dims[0], (step.attribute("height"), step.attribute("width"))
+    return (rows, *size, 3) if step.attribute("layout") == b"NHWC" else (rows, 3, *size)
+
+
+def _our_outputs(step: Step, outputs: list[Value]) -> list[Value]:
+    """ONNX has no schema for our ops, and needs their types to infer the nodes after them."""
+    op = step.node.op_type
+    if op == "BatchedNms" and step[0].shape:
+        rows, slots = step[0].dims[0], step.attribute("max_detections", 100)
+        floats = [Value(TensorProto.FLOAT, shape) for shape in ((rows, slots, 4), (rows, slots))]
+        return floats + [Value(TensorProto.INT64, shape) for shape in ((rows, slots), (rows,))]
+    if op == "ResizeNormalize":
+        return [replace(outputs[0], elem_type=TensorProto.FLOAT16 if step.attribute("fp16") else TensorProto.FLOAT)]
+    return [replace(outputs[0], elem_type=step[2 if op == "SparseMatMul" else 0].elem_type), *outputs[1:]]
+
+
 _RULES: dict[str, Callable[[Step], Shape]] = {
     "Reshape": _reshape,
     "Flatten": _flatten,
@@ -150,6 +169,8 @@ _RULES: dict[str, Callable[[Step], Shape]] = {
     "ConstantOfShape": lambda step: _target(step, 0),
     "Tile": lambda step: tuple(map(sizes.multiply, step[0].dims, _target(step, 1))),
     "MaskedPool": lambda step: (step[0].dims[0], step[0].dims[2]),
+    "SparseMatMul": lambda step: (step[0].dims[0], step[2].dims[1]),
+    "ResizeNormalize": _pictures,
     "Attention": lambda step: step[0].dims[:-1] + (sizes.unknown_size(),),  # noqa: RUF005
     "EmbedLayerNormalization": lambda step: (*step[0].dims, step[2].dims[1]),
 }

@@ -1,0 +1,89 @@
+"""What a task is built from: the loaded model, and the files beside it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jitney_runtime.assembly import Blueprint, assemble
+from jitney_runtime.batching.candidates import Candidate
+from jitney_runtime.batching.samples import Packed
+from jitney_runtime.datatypes import Tensors
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import LoadError, quote, suggest
+from jitney_runtime.graph.editor import Editor
+from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.prepare import Prepared
+from jitney_runtime.graph.signature import Signature, TensorSpec, read_signature
+from jitney_runtime.repository.config import BatchingConfig, ModelConfig
+from jitney_runtime.repository.sources import Source
+
+
+@dataclass(frozen=True)
+class Context:
+    blueprint: Blueprint
+    engine: Engine  # serves the model's own tensors
+    graph: Graph
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.blueprint.config
+
+    @property
+    def source(self) -> Source:
+        return self.blueprint.source
+
+    @property
+    def signature(self) -> Signature:
+        """The graph's own, with any fixed length that padding hides from callers."""
+        return self.blueprint.prepared.signature
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """One of Hugging Face's JSON files; empty if it is absent."""
+        found = self.source.read_json(name)
+        if not isinstance(found, dict | None):
+            raise LoadError(f"{name} should hold a JSON object")
+        return found or {}
+
+    def architecture_is(self, suffix: str) -> bool:
+        return any(suffix in str(name) for name in self.settings("config.json").get("architectures") or ())
+
+    def float_outputs(self, rank: int) -> list[TensorSpec]:
+        specs = self.signature.outputs.values()
+        return [spec for spec in specs if spec.datatype.is_float and len(spec.shape or ()) == rank]
+
+    def choose_output(self, possible: list[TensorSpec], usual_names: tuple[str, ...], needed: str) -> TensorSpec:
+        by_name, named = {spec.name: spec for spec in possible}, self.config.task_output
+        if named is not None and named not in by_name:
+            raise LoadError(f"task_output: {quote(named)} is not an output with {needed}; {suggest(named, by_name)}")
+        chosen = named or next((name for name in usual_names if name in by_name), None)
+        if chosen is None and len(possible) != 1:
+            repair = "; name one with task_output in model.yaml" if possible else ""
+            raise LoadError(f"it needs one output with {needed}, and the model has {len(possible)}{repair}")
+        return by_name[chosen] if chosen else possible[0]
+
+    def assemble(self, editor: Editor, *packed: Packed) -> Engine:
+        """An engine for the edited graph. It batches only if the model itself does, and is checked afresh."""
+        layout = self.engine.report.layout
+        if layout and layout.fixed_rows:
+            raise LoadError(f"the graph's batch is fixed at {layout.fixed_rows}; export it with a variable one")
+        graph = editor.finish()
+        signature = read_signature(graph.proto)
+        axes = {
+            spec.name: layout.input_axes.get(spec.name) if layout else 0 if 0 in spec.variable_axes else None
+            for spec in signature.required
+        }
+        for each in packed:
+            axes |= {each.table: 0, **dict.fromkeys(each.data)}
+        batching = self.config.batching if layout else BatchingConfig(enabled=False)
+        config = ModelConfig(batching=batching)
+        prepared = Prepared(graph, signature, {})
+        changes: dict[str, Any] = {"config": config, "prepared": prepared, "packed": packed, "notes": ()}
+        engine, _ = assemble(replace(self.blueprint, candidate=Candidate(axes), **changes))
+        engine.batcher.stats = self.engine.batcher.stats
+        return engine
+
+
+def try_once(engine: Engine) -> Tensors:
+    """The outputs for one valid row, which show the sizes that a graph leaves open."""
+    if engine.report.example is None:
+        raise LoadError("the model fails on every trial input")
+    return engine.batcher.runner.run(engine.report.example)

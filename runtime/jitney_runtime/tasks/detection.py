@@ -1,0 +1,194 @@
+"""detect: a detector's raw boxes and scores, through BatchedNms, to labelled boxes on the original picture."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from onnx import TensorProto
+
+import jitney_ops
+from jitney_runtime.datatypes import Array, Tensors
+from jitney_runtime.errors import InvalidRequestError, LoadError
+from jitney_runtime.graph.editor import Editor
+from jitney_runtime.repository.config import DetectionConfig
+from jitney_runtime.tasks import preprocessing
+from jitney_runtime.tasks.context import Context, try_once
+from jitney_runtime.tasks.preprocessing import Preprocessing
+from jitney_runtime.tasks.scores import Labels, find_labels
+from jitney_runtime.tasks.task import Options, Task
+
+YOLO = {"size": 640, "fit": "letterbox", "fill": 114, "divide_by": 255, "mean": 0, "std": 1}
+STRETCHED = preprocessing.IMAGENET | {"size": 640, "fit": "stretch"}
+# A detector that has done its own selection gives at most this many rows of box, score and class.
+MOST_SELECTED = 300
+# Boxes in fractions of the picture stray a little past 1; boxes in pixels go far past.
+LARGEST_FRACTION = 4
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """A graph's tensors, as BatchedNms takes them."""
+
+    boxes: str
+    scores: str
+    labels: Labels
+    box_format: str
+    trial_boxes: Array
+    description: str
+
+
+@dataclass(frozen=True)
+class Detector:
+    options: ClassVar[tuple[str, ...]] = ("top_k", "score_threshold")
+
+    table: str
+    outputs: list[str]
+    labels: Labels
+    settings: Preprocessing
+    is_in_fractions: bool
+    score_threshold: float
+
+    def check(self, options: Options) -> None:
+        if options.score_threshold is not None and options.score_threshold < self.score_threshold:
+            raise InvalidRequestError(
+                f"score_threshold {options.score_threshold:g} is below the model's {self.score_threshold:g}; "
+                "lower detection.score_threshold in model.yaml"
+            )
+
+    def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> list[dict[str, Any]]:
+        boxes, scores, classes, count = (outputs[name][0] for name in self.outputs)
+        kept = np.flatnonzero(scores[:count] > (options.score_threshold or -np.inf))[: options.top_k]
+        _, height, width = inputs[self.table][0].tolist()
+        corners = self._on_picture(boxes[kept].astype(np.float64), height, width)
+        return [
+            {"label": self.labels.names[classes[index]], "score": scores[index], "box": box}
+            for index, box in zip(kept, corners.round(2).tolist(), strict=True)
+        ]
+
+    def _on_picture(self, boxes: Array, height: int, width: int) -> Array:
+        settings = self.settings
+        top, left, scaled_height, scaled_width = 0, 0, settings.height, settings.width
+        if settings.fit == "letterbox":
+            top, left, scaled_height, scaled_width = jitney_ops.letterbox_placement(
+                height, width, settings.height, settings.width
+            )
+        if self.is_in_fractions:
+            boxes = boxes * ([settings.width, settings.height] * 2)
+        boxes = (boxes - [left, top] * 2) * ([width / scaled_width, height / scaled_height] * 2)
+        return np.asarray(boxes.clip(0, [width, height] * 2))
+
+
+def is_detector(context: Context) -> bool:
+    metadata = {entry.key: entry.value for entry in context.graph.proto.metadata_props}
+    outputs = context.float_outputs(3)
+    if len(outputs) == len(context.signature.outputs) == 1:
+        return metadata.get("task") == "detect" or "yolo" in context.source.name.lower()
+    return len(outputs) == 2 and any("box" in spec.name.lower() for spec in outputs)
+
+
+def open_detect(context: Context) -> Task:
+    config, names = context.config.detection or DetectionConfig(), [spec.name for spec in context.float_outputs(3)]
+    if len(names) not in (1, 2):
+        raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
+    usual = (YOLO, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")
+    editor, reader, settings = preprocessing.attach(context, *usual)
+    if settings.fit not in ("stretch", "letterbox"):
+        raise LoadError(f"the fit {settings.fit} would hide part of the picture; set image.fit to stretch or letterbox")
+    trial = _trial(context, settings)
+    find = _yolo if len(names) == 1 else _separate
+    found = find(context, config, editor, {name: trial[name] for name in names})
+    outputs = [editor.new_name() for _ in range(4)]
+    editor.add(
+        jitney_ops.batched_nms(
+            found.boxes,
+            found.scores,
+            outputs,
+            iou_threshold=config.iou_threshold,
+            score_threshold=config.score_threshold,
+            max_detections=config.max_detections,
+            across_classes=config.across_classes,
+            box_format=found.box_format,
+        )
+    )
+    editor.keep_outputs(dict(zip(outputs, [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2, strict=True)))
+    engine = context.assemble(editor, reader.packed)
+    try_once(engine)
+    units = config.box_units or ("fractions" if np.abs(found.trial_boxes).max() <= LARGEST_FRACTION else "pixels")
+    head = Detector(reader.table, outputs, found.labels, settings, units == "fractions", config.score_threshold)
+    boxes = f"{found.description}; boxes as {found.box_format}, in {units}"
+    kept = f"keeps up to {config.max_detections} above {config.score_threshold:g}, at IoU {config.iou_threshold:g}"
+    return Task("detect", reader, engine, head, [str(settings), str(found.labels), boxes, kept])
+
+
+def _trial(context: Context, settings: Preprocessing) -> Tensors:
+    """The model's own outputs for one noisy picture."""
+    (spec,) = context.signature.required
+    size = (settings.height, settings.width)
+    shape = (1, 3, *size) if settings.layout == "NCHW" else (1, *size, 3)
+    try:
+        return context.engine.batcher.runner.run(
+            {spec.name: np.random.default_rng(0).random(shape).astype(spec.datatype.dtype)}
+        )
+    except InvalidRequestError as error:
+        raise LoadError(f"a trial picture of {list(shape)} failed: {error}") from error
+
+
+def _separate(context: Context, config: DetectionConfig, editor: Editor, trial: Tensors) -> _Candidates:
+    boxes, scores = sorted(trial, key=lambda name: (trial[name].shape[2] != 4, "box" not in name.lower()))
+    if trial[boxes].shape[2] != 4 or trial[boxes].shape[1] != trial[scores].shape[1]:
+        shapes = " and ".join(str(list(array.shape)) for array in trial.values())
+        raise LoadError(f"outputs of shapes {shapes} are not [batch, boxes, 4] and [batch, boxes, classes]")
+    values, labels = trial[scores].astype(np.float64), find_labels(context)
+    columns, is_detr = values.shape[2], boxes == "pred_boxes"
+    # DETR's softmax has one more class than its labels, for "no object"; its descendants use a sigmoid.
+    has_no_object = is_detr and len(labels.names) != columns
+    are_logits = is_detr or values.min() < 0 or values.max() > 1
+    activation = context.config.activation or ("none" if not are_logits else "softmax" if has_no_object else "sigmoid")
+    sum_to_one = activation == "softmax" or (activation == "none" and np.allclose(values.sum(2), 1, atol=1e-2))
+    # If every box must be something, one class has to mean "nothing".
+    background = config.background or ("none" if not sum_to_one or columns == 1 else "last" if is_detr else "first")
+    start, stop = {"first": (1, columns), "last": (0, columns - 1), "none": (0, columns)}[background]
+    if len(labels.names) != stop - start:
+        every = labels.checked(columns)
+        labels = Labels(every.names[start:stop], every.origin)
+    tensor = editor.op("Cast", scores, to=TensorProto.FLOAT)
+    if activation != "none":
+        tensor = editor.op("Softmax", tensor, axis=2) if activation == "softmax" else editor.op("Sigmoid", tensor)
+    return _Candidates(
+        editor.op("Cast", boxes, to=TensorProto.FLOAT),
+        editor.slice(tensor, 2, start, stop),
+        labels,
+        config.box_format or ("center" if is_detr else "corners"),
+        trial[boxes],
+        f"{boxes} and {scores}, activation {activation}, background class {background}",
+    )
+
+
+def _yolo(context: Context, config: DetectionConfig, editor: Editor, trial: Tensors) -> _Candidates:
+    ((name, values),) = trial.items()
+    if config.background not in (None, "none") or context.config.activation not in (None, "none"):
+        raise LoadError("YOLO's output has no background class, and needs no activation")
+    labels, (_, first, second) = find_labels(context), values.shape
+    count = len(labels.names)
+    if second == 6 and first <= MOST_SELECTED and count != 1:
+        raise LoadError(f"an output of shape {list(values.shape)} holds finished detections; export the raw ones")
+    # YOLOv8 and later give [4 + classes, boxes]. YOLOv5 and 7 give [boxes, 5 + classes], with a score for "an object".
+    is_transposed = (
+        first == 4 + count or (second not in (4 + count, 5 + count) and first < second) if count else first < second
+    )
+    columns = first if is_transposed else second
+    has_objectness = columns == 5 + count if count and not is_transposed else not is_transposed
+    if columns <= 4 + has_objectness:
+        raise LoadError(f"an output of shape {list(values.shape)} has no room for boxes and classes")
+    rows = editor.op("Cast", name, to=TensorProto.FLOAT)
+    if is_transposed:
+        rows, values = editor.op("Transpose", rows, perm=[0, 2, 1]), values.transpose(0, 2, 1)
+    scores = editor.slice(rows, 2, 4 + has_objectness, columns)
+    return _Candidates(
+        editor.slice(rows, 2, 0, 4),
+        editor.op("Mul", scores, editor.slice(rows, 2, 4, 5)) if has_objectness else scores,
+        labels.checked(columns - 4 - has_objectness),
+        config.box_format or "center",
+        values[:, :, :4],
+        f"{name}, as YOLO{'v5' if has_objectness else 'v8'} writes it",
+    )

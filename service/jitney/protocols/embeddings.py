@@ -1,0 +1,83 @@
+"""OpenAI's embeddings format."""
+
+import base64
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from jitney.protocols.exchange import JsonExchange, each_item, head_answers, text_task
+from jitney.protocols.json_body import opens_with, read_envelope, read_items, read_part
+from jitney.protocols.json_tensors import read_nested
+from jitney.protocols.wire import Headers
+from jitney.settings import Settings
+from jitney_runtime.datatypes import BY_NAME, Tensors
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import InvalidRequestError
+from jitney_runtime.request import Request
+from jitney_runtime.tasks.task import Options
+from jitney_runtime.tasks.tokenizing import Tokens
+
+_TOKENS = {"type": "array", "items": {"type": "integer"}}
+_INPUT = {"anyOf": [{"type": "string"}, _TOKENS, {"type": "array", "items": {"anyOf": [{"type": "string"}, _TOKENS]}}]}
+
+
+class EmbeddingsRequest(Struct):
+    input: Annotated[msgspec.Raw, Meta(description="A text or its token ids, or a list.", extra_json_schema=_INPUT)]
+    model: Annotated[str, Meta(description="Needed if several models embed.")] | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int, Meta(ge=1)] | None = None
+    truncate: bool | None = None
+
+
+_DECODER = msgspec.json.Decoder(EmbeddingsRequest)
+_starts_one_item = re.compile(rb'"|\[\s*[-0-9]').match
+
+
+class EmbeddingsDecoder:
+    is_slow = True
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._reader, self._engine, self._head = text_task(engine, "embed")
+        self._settings = settings
+
+    def decode(self, body: bytes, headers: Headers) -> JsonExchange:
+        envelope = read_envelope(body, _DECODER, self._settings.max_json_depth)
+        options = Options(dimensions=envelope.dimensions)
+        self._head.check(options)
+        tokens = self._tokens(envelope.input, envelope.truncate)
+        requests = [Request(inputs) for inputs in each_item(tokens, self._reader.tensors)]
+        count, as_base64 = sum(len(each.ids) for each in tokens), envelope.encoding_format == "base64"
+
+        def document(answers: list[Tensors]) -> dict[str, Any]:
+            vectors = head_answers(self._head, requests, answers, options)
+            if as_base64:
+                vectors = [base64.b64encode(vector.tobytes()).decode() for vector in vectors]
+            return {
+                "object": "list",
+                "data": [
+                    {"object": "embedding", "embedding": each, "index": index} for index, each in enumerate(vectors)
+                ],
+                "model": self._engine.report.name,
+                "usage": {"prompt_tokens": count, "total_tokens": count},
+            }
+
+        return JsonExchange(self._engine, requests, document)
+
+    def _tokens(self, given: msgspec.Raw, truncate: bool | None) -> list[Tokens]:
+        items = [given] if _starts_one_item(given) else read_items(given, "input", self._settings.max_instances)
+        if not items:
+            raise InvalidRequestError("input is an empty list")
+        if not opens_with(items[0], b"["):
+            return self._reader.tokenize(each_item(items, lambda item: read_part(item, str, "a text")), truncate)
+        return [
+            self._reader.fit(each, position, truncate) for position, each in enumerate(each_item(items, _token_ids))
+        ]
+
+
+def _token_ids(item: msgspec.Raw) -> Tokens:
+    ids = read_nested(item, BY_NAME["INT64"])
+    if ids.ndim != 1 or ids.min(initial=0) < 0:
+        raise InvalidRequestError("token ids are a flat list of whole numbers from 0")
+    return Tokens(ids.tolist())
