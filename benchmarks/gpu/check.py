@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 PYTEST = ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+ENGINE_TESTS = ["tests/runtime/test_runners.py", "tests/runtime/test_devices.py", "tests/tasks"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ def parts(device: str) -> list[Part]:
     marks = ["-m", "gpu" if device == "cuda" else "not gpu and not slow"]
     return [
         Part("doctor", 20, ["jitney", "doctor"]),
-        Part("op tests", 90, [*PYTEST, *marks, "tests/ops"]),
-        Part("runner tests", 130, [*PYTEST, *marks, "tests/runtime"]),
+        Part("op tests", 80, [*PYTEST, *marks, "tests/ops"]),
+        Part("engine tests", 140, [*PYTEST, *marks, *ENGINE_TESTS]),
         Part("kernels", 110, ["benchmarks.gpu.kernels", "--device", device]),
         Part("runners", 120, ["benchmarks.gpu.runners", "--device", device]),
     ]

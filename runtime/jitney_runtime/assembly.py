@@ -109,7 +109,9 @@ def assemble(blueprint: Blueprint) -> tuple[Engine, Graph]:
     batcher = Batcher(Policy(limits, blueprint.queue, costs), collator, runner, inline)
     engine = Engine(report, Intake(signature, collator, index_ranges), batcher)
     if config.sequence:
-        engine.sequences = Sequences(config.sequence, signature, batcher, engine.enqueue)
+        engine.sequences = Sequences(
+            config.sequence, signature, batcher, engine.enqueue, sampler.make(1) if sampler else None
+        )
     return engine, verdict.graph
 
 
@@ -128,7 +130,7 @@ def _plan_padding(
     padding = owners_padding(config.padding, run, signature, layout, sampler)
     if layout and sampler and not padding.fixed_length:
         try:
-            audit_padding(run, Collator(layout, padding), sampler, tolerance)
+            return audit_padding(run, layout, padding, sampler, tolerance)
         except AuditError as error:
             problem = f"padding to the longest makes an answer depend on its neighbours: {error}"
             if not config.batching.enabled:

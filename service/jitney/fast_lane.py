@@ -119,9 +119,9 @@ class FastLane(HttpToolsProtocol):
         if self._is_mid_request or len(data) > SMALL_BYTES or not self._is_free():
             super().data_received(data)
             return
-        head_bytes, _, body = data.partition(b"\r\n\r\n")
+        head_bytes, blank_line, body = data.partition(b"\r\n\r\n")
         head = self.known_heads.get(head_bytes)
-        if head is not None and head.body_bytes == len(body) and self.timeout_keep_alive_task is None:
+        if head is not None and blank_line and head.body_bytes == len(body) and self.timeout_keep_alive_task is None:
             self._begin(head).start(head, body)
             return
         self._head, self._requests_parsed = None, 0

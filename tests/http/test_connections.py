@@ -140,6 +140,11 @@ def test_a_repeated_request_is_still_read_and_checked_each_time(server):
         assert send(f"[{value}, 0, 0, 0]").outputs["y"][0, 0] == value
         assert [send(data).status for data in ("[1, 0, 0   ]", "[1,0,0,null]", "[1,0,0,1e39]")] == [400] * 3
         assert send("[9, 0, 0, 0]", f'"data": [{value}, 0, 0, 0], ').outputs["y"][0, 0] == 9
+    empty = post_bytes("echo", b"")
+    assert connection.send(empty).receive().status == 400
+    connection.send(empty[:-4])
+    time.sleep(0.02)
+    assert connection.send(empty[-4:]).receive().status == 400
     whole = echo_request(4)
     for pieces in ([whole], [whole + whole[:20], whole[20:]], [whole[:-3], whole[-3:]], [whole + b"\r\n"], [whole]):
         for piece in pieces:

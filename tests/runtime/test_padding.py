@@ -156,3 +156,16 @@ def test_an_output_that_only_happens_to_have_the_fixed_length_must_be_settled(op
 def test_bad_padding_settings_are_named(open_engine, padding, words):
     with pytest.raises(LoadError, match=words):
         open_engine(graphs.transformer(), {"padding": padding})
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "stride", "lengths"), [(0, 8, 1, (4, 6)), (-32, 999, 1, (40, 44)), (0, 999, 32, (30, 34))]
+)
+def test_a_window_that_shows_only_at_other_lengths_is_not_padded(open_engine, start, stop, stride, lengths):
+    nodes = "m = Mul(x, mask)  y = Slice(m, start, stop, at1, stride)"
+    bounds = {"start": [start], "stop": [stop], "at1": [1], "stride": [stride]}
+    model = graph(f"(float[N, L] x, float[N, L] mask) => (float[N, K] y) {{ {nodes} }}", **bounds)
+    engine, requests = open_engine(model), [{"x": noise(1, n), "mask": np.ones((1, n), "f4")} for n in lengths]
+    watch(engine)
+    for inputs, answer in zip(requests, together(engine, requests), strict=True):
+        assert_same(answer, solo(model)(inputs))

@@ -90,3 +90,13 @@ def test_two_models_share_a_device_under_http_load(tmp_path, device):
         answers = list(clients.map(lambda call: server.infer(call[0], call[2]), calls))
     for (_, model, inputs), answer in zip(calls, answers, strict=True):
         assert_same(answer, solo(model)(inputs))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_input_that_a_cpu_only_node_reads_is_fresh_in_each_run(open_engine, device):
+    model = graph("(float[N, 2] x) => (float[N, 2] y) { y = ai.onnx.ml.Binarizer<threshold = 50.0>(x) }")
+    runner = open_engine(model, {"runner": "bucketed"}, device).batcher.runner
+    assert [runner.run({"x": np.array([row], "f4")})["y"].tolist() for row in ([99, 0], [0, 99])] == [
+        [[1, 0]],
+        [[0, 1]],
+    ]

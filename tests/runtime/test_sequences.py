@@ -113,3 +113,16 @@ def test_steps_waiting_their_turn_count_against_the_queue(open_digits):
 def test_bad_state_names_are_refused_at_load(open_engine, state, words):
     with pytest.raises(LoadError, match=words):
         open_engine(DIGITS, {"sequence": {"state": state}})
+
+
+def test_without_batching_a_cache_starts_empty_and_other_state_has_one_row(open_engine):
+    model = graph(
+        """(float[1, 2] x, float[P, 2] past, float[B, 2] sum) => (float[2] y, float[Q, 2] now, float[B, 2] more) {
+            now = Concat<axis = 0>(past, x)  y = ReduceMean<keepdims = 0>(now, at0)  more = Add(sum, x)
+        }""",
+        at0=[0],
+    )
+    engine = open_engine(model, {"sequence": {"state": {"past": "now", "sum": "more"}}, "batching": {"enabled": False}})
+    steps = [Request({"x": np.array([[size, 8]], "f4")}, 0, None, 1, size == 4) for size in (4, 2)]
+    found = [(answer["y"].tolist(), answer["more"].tolist()) for answer in together(engine, steps)]
+    assert found == [([4, 8], [[4, 8]]), ([3, 8], [[6, 16]])]

@@ -1,5 +1,7 @@
 """Which graphs are batched, and why the others are not."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import onnx
 import pytest
@@ -100,6 +102,24 @@ MIXERS = {
             again = Identity(go)  u = CumSum(v, zero) }>"""),
         "CumSum",
     ),
+    "a branch that the sample does not take, after a doubt": (
+        """q = SequenceConstruct(x)  a = SequenceAt(q, zero)
+        top = ReduceMax<keepdims = 0>(w)  go = Greater(top, rare)
+        y = If(go) <then_branch = t () => (float[] p) { p = Softmax<axis = 0>(a) },
+                    else_branch = e () => (float[] r) { r = Identity(a) }>""",
+        "Softmax",
+    ),
+    "rows captured by a subgraph": (
+        only_when_rare("""q = SequenceConstruct(half)
+            r = SequenceMap(q) <body = b (float e) => (float o) { o = ReduceSum<keepdims = 0>(x) }>
+            m = SequenceAt(r, zero)"""),
+        "SequenceMap",
+    ),
+    "elements of merged rows": (
+        only_when_rare("""to = Concat<axis = 0>(rest, at1)  d = Reshape(x, to)
+            k = ArgMax<axis = 1>(x)  z = Sub(k, k)  m = GatherElements<axis = 1>(d, z)"""),
+        "GatherElements",
+    ),
     "after an unknown op": (
         only_when_rare("u = com.microsoft.MurmurHash3<positive = 0>(x)  f = Cast<to = 1>(u)  m = ReduceMax(f, at0)"),
         "ReduceMax",
@@ -174,6 +194,23 @@ BATCHED = {
             token=noise(1, 1, 4),
         ),
         rows_of(None, 3, 4),
+    ),
+    "boxes through our NMS": (
+        "proved",
+        on_rows(
+            "b, s, c, n = ai.jitney.BatchedNms<iou_threshold = 0.5, score_threshold = 0.1>(x, x)  y = Softmax(s)",
+            "[N, 6, 4]",
+        ),
+        rows_of(None, 6, 4),
+    ),
+    "scikit-learn's class lookup": (
+        "proved",
+        on_rows(
+            """s = ai.onnx.ml.Scaler<offset = [0.5], scale = [2.0]>(x)  best = ArgMax<axis = 1>(s)
+            found = ai.onnx.ml.ArrayFeatureExtractor(classes, best)  y = Reshape(found, rest)""",
+            classes=noise(4),
+        ),
+        rows_of(None, 4),
     ),
     "our own op": (
         "proved",
@@ -256,3 +293,60 @@ def test_the_owner_can_overrule_the_verdict(open_engine):
 @pytest.mark.parametrize(("datatype", "tolerance"), [("FP64", 1e-9), ("FP32", 1e-4), ("FP16", 1e-2)])
 def test_the_tolerance_follows_the_precision(open_engine, datatype, tolerance):
     assert open_engine(graphs.echo(datatype)).report.tolerance == tolerance
+
+
+@pytest.mark.parametrize(
+    ("rows", "declared", "nodes", "value"),
+    [
+        ("N", "int64", "y = CumSum(x, given)", 0),
+        ("N", "int64[1]", "m = ReduceMean(x, given)  y = Sub(x, m)", [0]),
+        ("N", "int64[2]", "y = Expand(x, given)", [2, 4]),
+        (2, "int64[2]", "y = Reshape(x, given)", [4, 2]),
+    ],
+)
+def test_axes_and_shapes_that_a_caller_chooses_are_not_batched_on_one_samples_word(
+    open_engine, rows, declared, nodes, value
+):
+    model = graph(f"(float[{rows}, 4] x, {declared} given) => (float[] y) {{ {nodes} }}")
+    requests = [{"x": noise(1 if rows == "N" else rows, 4, seed=seed), "given": np.array(value)} for seed in range(2)]
+    for inputs, answer in zip(requests, together(open_engine(model), requests), strict=True):
+        assert_same(answer, solo(model)(inputs))
+
+
+def in_branches(first, second):
+    branch = "g () => (float[] o) {{ t = Reshape(x, {})  u = Softmax<axis = 2>(t)  o = Flatten(u) }}"
+    nodes = f"y = If(c) <then_branch = {branch.format('a')}, else_branch = {branch.format('b')}>"
+    return graph(f"(float[1, 6] x, bool c) => (float[1, 6] y) {{ {nodes} }}", a=first, b=second)
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        (
+            graph(
+                '(float[2, 1, 1] x, float[1, 1, 1] h) => (float[] y) { y = RNN<hidden_size = 1>(x, w, w, "", "", h) }',
+                h=np.zeros((1, 1, 1), "f4"),
+                w=noise(1, 1, 1),
+            ),
+            {"x": noise(2, 1, 1), "h": np.ones((1, 1, 1), "f4")},
+        ),
+        (
+            graph("(float[1, 6] x, int64[3] to) => (float[] y) { y = Reshape(x, to) }", to=[1, 2, 3]),
+            {"x": noise(1, 6), "to": np.array([1, 3, 2])},
+        ),
+        *((in_branches([1, 2, 3], [1, 3, 2]), {"x": noise(1, 6), "c": np.array(choice)}) for choice in (True, False)),
+    ],
+    ids=["optional state", "optional shape", "then", "else"],
+)
+def test_the_rewrite_keeps_optional_inputs_and_branches_that_no_sample_tries(open_engine, model, inputs):
+    assert_same(together(open_engine(model), [inputs])[0], solo(model)(inputs))
+
+
+def test_a_fault_in_the_checks_leaves_the_model_unbatched(open_engine, monkeypatch):
+    monkeypatch.setattr("jitney_runtime.batching.verdict.trace", Mock(side_effect=KeyError))
+    assert "unexpectedly" in open_engine(graphs.mlp()).report.reason
+
+
+def test_warm_up_stays_small_whatever_the_batch_limit(open_engine):
+    engine = open_engine(graphs.echo("FP32", "[N, 1, D, H, W]"), {"batching": {"max_rows": 2}})
+    assert engine.batcher.policy.costs._works[-1] <= 2**25

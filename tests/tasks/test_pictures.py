@@ -175,7 +175,7 @@ def test_detect_with_separate_boxes_and_scores(server):
         [cat, {"label": "dog", "score": 0.6, "box": [100, 50, 200, 100]}]
     ]
     assert server.predict("detector", file, query="?score_threshold=0.7").predictions == [[cat]]
-    assert server.predict("detector", file, query="?score_threshold=0.1").refuses("below the model's 0.25")
+    assert server.predict("detector", file, query="?score_threshold=0.1").refuses("below the model's 0.5")
 
 
 @pytest.mark.parametrize("page", ["classify-image", "detect"])

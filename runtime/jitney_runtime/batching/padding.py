@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jitney_runtime.batching.layout import along
+from jitney_runtime.batching.layout import LayoutError, along
 from jitney_runtime.datatypes import Array, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote
 
@@ -33,6 +33,7 @@ class Padding:
     truncate: bool = False
     mask: str | None = None  # set where jitney chose to pad, on the strength of this input
     outputs: dict[str, list[OutputLength]] = field(default_factory=dict)
+    audited: range | None = None  # a request of another length shares a batch only with its equals
 
     def length(self, inputs: Tensors) -> int | None:
         """None if the inputs disagree."""
@@ -58,6 +59,8 @@ class Padding:
     def is_harmless(self, inputs: Tensors, length: int) -> bool:
         """Whether this request may be padded without being asked to."""
         # Alone, an input too short for a kernel fails, so padding must not give it an answer.
+        if self.audited is not None and length not in self.audited:
+            return False
         if length == 0 or any(each.size(length) < 1 for lengths in self.outputs.values() for each in lengths):
             return False
         if self.mask is None:
@@ -83,6 +86,8 @@ class Padding:
         trimmed = dict(outputs)
         for name, lengths in self.outputs.items():
             for each in lengths:
+                if outputs[name].shape[each.axis] != each.size(target):
+                    raise LayoutError(f"output {quote(name)} does not have the length that {target} should give")
                 trimmed[name] = self._real_part(trimmed[name], each.axis, max(each.size(length), 0))
         return trimmed
 

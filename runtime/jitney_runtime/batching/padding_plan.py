@@ -1,5 +1,6 @@
 """Decides at load how a model's variable lengths are padded, if at all."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,13 +10,16 @@ from jitney_runtime.batching.audit import AuditError, require_same
 from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.batching.layout import Layout, LayoutError
 from jitney_runtime.batching.padding import OutputLength, Padding
-from jitney_runtime.batching.samples import Sampler, Style
+from jitney_runtime.batching.samples import MAX_SAMPLE_BYTES, Sampler
 from jitney_runtime.datatypes import BYTES
 from jitney_runtime.errors import InvalidRequestError, LoadError, quote, suggest
 from jitney_runtime.graph.signature import VARIABLE, Signature, TensorSpec
 from jitney_runtime.repository.config import PaddingConfig
 
 MAX_STRIDE = 32
+# Lengths and what they are padded to, and the longest that one of these may be expected to take.
+FURTHER_TRIALS = ((1, 4), (3, 6), (21, 64), (40, 128), (200, 512))
+TRIAL_SECONDS = 0.5
 
 
 def automatic_padding(run: Run, layout: Layout, sampler: Sampler, tolerance: float) -> Padding | None:
@@ -32,11 +36,17 @@ def automatic_padding(run: Run, layout: Layout, sampler: Sampler, tolerance: flo
     if Padding(axes, {}).length(sampler.smallest()) is None:
         raise AuditError("its inputs have lengths of their own")
     padding = Padding(axes, dict.fromkeys(axes, 0), mask=mask, outputs=_output_lengths(run, sampler))
-    audit_padding(run, Collator(layout, padding), sampler, tolerance)
     # Zeros often leak unnoticed, through a maximum or a sum. If the mask really hides the filler, any filler will do.
     loud = {name: _loud_filler(specs[name], sampler) for name in axes}
-    audit_padding(run, Collator(layout, replace(padding, values=loud)), sampler, tolerance)
-    return padding
+    _compare_padded(
+        run,
+        Collator(layout, replace(padding, values=loud)),
+        sampler,
+        tolerance,
+        sampler.length // 2 + 1,
+        sampler.length,
+    )
+    return audit_padding(run, layout, padding, sampler, tolerance)
 
 
 def _loud_filler(spec: TensorSpec, sampler: Sampler) -> float:
@@ -47,17 +57,40 @@ def _loud_filler(spec: TensorSpec, sampler: Sampler) -> float:
     return 30 if spec.datatype.is_float else 1
 
 
-def audit_padding(run: Run, collator: Collator, sampler: Sampler, tolerance: float) -> None:
-    longest = sampler.make(1, seed=1)
-    trials: list[tuple[int, Style]] = [(sampler.length - 1, "signed"), (sampler.length // 2 + 1, "typical")]
-    for length, style in trials:
-        short = sampler.make(1, style, length, seed=2)
-        try:
-            alone = collator.run(run, [short], [1])[0][0]
-            padded = collator.run(run, [short, longest], [1, 1])[0][0]
-        except (InvalidRequestError, LayoutError) as error:
-            raise AuditError(f"a padded trial failed: {error}") from error
-        require_same(alone, padded, tolerance, f"when length {length} is padded to {sampler.length}")
+def audit_padding(run: Run, layout: Layout, padding: Padding, sampler: Sampler, tolerance: float) -> Padding:
+    """Raises AuditError, or gives `padding` limited to the lengths that were tried."""
+    collator, base = Collator(layout, padding), sampler.length
+    _compare_padded(run, collator, sampler, tolerance, base // 2 + 1, base)
+    seconds = _compare_padded(run, collator, sampler, tolerance, base - 1, base)
+    shortest, longest = base // 2 + 1, base
+    # A window, a stride or a table of positions may show only far from the sample's length.
+    for length, target in FURTHER_TRIALS:
+        if target > base and (seconds * target / base > TRIAL_SECONDS or sampler.nbytes(2, target) > MAX_SAMPLE_BYTES):
+            break
+        with contextlib.suppress(_RefusedAloneError):
+            _compare_padded(run, collator, sampler, tolerance, length, target)
+            shortest, longest = min(shortest, length), max(longest, target)
+    return replace(padding, audited=range(shortest, longest + 1))
+
+
+class _RefusedAloneError(AuditError):
+    """The model does not take a trial's length even without padding."""
+
+
+def _compare_padded(
+    run: Run, collator: Collator, sampler: Sampler, tolerance: float, length: int, target: int
+) -> float:
+    """The seconds that the padded run took."""
+    short, long = sampler.make(1, "signed", length, seed=2), sampler.make(1, length=target, seed=1)
+    try:
+        alone = collator.run(run, [short], [1])[0][0]
+        (padded, _), run_time = collator.run(run, [short, long], [1, 1])
+    except InvalidRequestError as error:
+        raise _RefusedAloneError(f"a padded trial failed: {error}") from error
+    except LayoutError as error:
+        raise AuditError(f"a padded trial failed: {error}") from error
+    require_same(alone, padded, tolerance, f"when length {length} is padded to {target}")
+    return run_time.compute
 
 
 def owners_padding(

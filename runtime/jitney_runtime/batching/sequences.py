@@ -48,7 +48,11 @@ class _Step:
 class Sequences:
     """A sequence's state moves on only when a step is answered, so a failed or cancelled step can be sent again."""
 
-    def __init__(self, config: SequenceConfig, signature: Signature, batcher: Batcher, enqueue: Enqueue) -> None:
+    def __init__(
+        self, config: SequenceConfig, signature: Signature, batcher: Batcher, enqueue: Enqueue, sample: Tensors | None
+    ) -> None:
+        layout = batcher.collator.layout
+        self._state_axes = layout.input_axes if layout else _steady_axes(config, signature, batcher, sample)
         self._config = config
         self._signature = signature
         self._from_caller = signature.without_inputs(config.state)
@@ -150,14 +154,29 @@ class Sequences:
 
     def _initial_state(self, inputs: Tensors) -> Tensors:
         """Zeros, with the request's rows. Any other variable axis, such as a cache's length, starts empty."""
-        layout, rows = self._batcher.collator.layout, self._rows(inputs)
-        state = {}
+        rows, state = self._rows(inputs), {}
         for name in self._config.state:
-            spec = self._signature.inputs[name]
-            batch_axis = layout.input_axes.get(name) if layout else next(iter(spec.variable_axes), None)
+            spec, batch_axis = self._signature.inputs[name], self._state_axes[name]
             shape = [rows if axis == batch_axis else max(size, 0) for axis, size in enumerate(spec.shape or ())]
             state[name] = np.full(shape, "" if spec.datatype is BYTES else 0, spec.datatype.dtype)
         return state
+
+
+def _steady_axes(
+    config: SequenceConfig, signature: Signature, batcher: Batcher, sample: Tensors | None
+) -> dict[str, int | None]:
+    """In a model that is not batched, a state's rows are on the variable axis that a step does not lengthen."""
+    outputs = batcher.runner.run(sample) if sample else {}
+
+    def is_steady(name: str, axis: int) -> bool:
+        if sample is None:
+            return "batch" in signature.inputs[name].axis_names[axis].lower()
+        return outputs[config.state[name]].shape[axis : axis + 1] == (sample[name].shape[axis],)
+
+    return {
+        name: next((axis for axis in signature.inputs[name].variable_axes if is_steady(name, axis)), None)
+        for name in config.state
+    }
 
 
 def check_state(config: SequenceConfig, signature: Signature) -> None:

@@ -1,6 +1,7 @@
 """May this model be batched? Trace the batch axis through the graph, then audit by running it."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,7 +12,7 @@ from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.samples import Sampler, find_sampler
 from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.errors import InvalidRequestError, LoadError
+from jitney_runtime.errors import DeviceError, InvalidRequestError, LoadError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.rebatch import rebatch
 from jitney_runtime.graph.signature import Signature
@@ -19,6 +20,8 @@ from jitney_runtime.graph.trace.tracer import Trace, trace
 from jitney_runtime.graph.trace.values import VetoError
 
 Outcome = Literal["proved", "tested", "forced", "not batched"]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,12 @@ def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None)
             return _judge_fixed(subject, candidate) if candidate.fixed_rows else _judge(subject, candidate)
         except (VetoError, AuditError) as error:
             reasons.append(str(error))
+        except DeviceError:
+            raise
+        except Exception as error:
+            # Our own fault, on a graph unlike any we have met. The model can still run unbatched.
+            log.exception("checking a model for batching failed")
+            reasons.append(f"checking it failed unexpectedly ({type(error).__name__})")
     if enabled is False:
         reason = "model.yaml turns batching off"
     elif any(spec.shape is None for spec in subject.signature.required):
@@ -96,7 +105,8 @@ def _judge(subject: Subject, candidate: Candidate) -> Verdict:
     output_axes = traced.output_axes
     if traced.doubt:
         # With every other size known, the tracer follows much that it could not, and may find a veto there.
-        trace(subject.graph.proto, subject.signature, candidate.axes, candidate.fixed_rows, sampler.smallest())
+        sample = sampler.smallest()
+        traced.confirm(trace(subject.graph.proto, subject.signature, candidate.axes, candidate.fixed_rows, sample))
         if not candidate.fixed_rows:
             output_axes = find_output_axes(subject.runner.run, sampler)
     if all(axis is None for axis in output_axes.values()):

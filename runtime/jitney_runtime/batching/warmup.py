@@ -51,13 +51,14 @@ def sweep(run: Run, collator: Collator, sampler: Sampler, device: Device, max_ro
         # The next size needs up to four times the working memory used so far, and may have a quarter of what was free.
         if 16 * (free_at_start - device.call(device.free_memory)) > free_at_start:
             break
-        if rows > 2 and (time.monotonic() > deadline or sampler.nbytes(rows, length) > MAX_SAMPLE_BYTES):
+        is_first_step = len(timings) == 1 and length == sampler.length
+        if not is_first_step and (time.monotonic() > deadline or sampler.nbytes(rows, length) > MAX_SAMPLE_BYTES):
             break
         try:
             timings.append(time_run(run, collator, sampler.make(rows, length=length), rows, device))
         except (InvalidRequestError, DeviceError):  # too long for the model, or too large for the device
             break
-        if rows > 2 and timings[-1].seconds > LONG_RUN_SECONDS and timings[-1].rate > 0.8 * timings[-2].rate:
+        if not is_first_step and timings[-1].seconds > LONG_RUN_SECONDS and timings[-1].rate > 0.8 * timings[-2].rate:
             break
     best = min(timing.rate for timing in timings)
     while timings[-1].rows > SMALLEST_LIMIT and timings[-1].rate > 1.25 * best and timings[-1].seconds > 0.01:

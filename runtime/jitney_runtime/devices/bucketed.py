@@ -2,12 +2,13 @@
 
 import queue
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnxruntime
 
 from jitney_runtime.datatypes import BY_DTYPE, Array, Tensors
+from jitney_runtime.devices.device import Buffer
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.devices.sessions import run_error, run_options
 
@@ -95,23 +96,22 @@ class BucketedRunner:
     def _execute(self, bucket: _Bucket, inputs: Tensors, outputs: Tensors) -> None:
         for name, array in inputs.items():
             self._device.upload(self._inputs[name], array)
+        # An input that a CPU node reads is copied when it is bound, so binding once would freeze it.
+        self._bind_each(bucket.binding.bind_input, inputs, self._inputs)
         self._plain.session.run_with_iobinding(bucket.binding, bucket.options)
         for name, array in outputs.items():
             self._device.download(array, self._outputs[name])
 
     def _bind(self, inputs: Tensors, outputs: Tensors, cuda_graph: int) -> _Bucket:
         binding = self._plain.session.io_binding()
-        sides = ((binding.bind_input, inputs, self._inputs), (binding.bind_output, outputs, self._outputs))
-
-        def bind_all() -> None:
-            for bind, tensors, buffers in sides:
-                for name, array in tensors.items():
-                    onnx_type = BY_DTYPE[array.dtype].onnx_type
-                    bind(name, self._device.kind, self._device.index, onnx_type, array.shape, buffers[name].address)
-
-        self._device.call(bind_all)
+        self._device.call(lambda: self._bind_each(binding.bind_output, outputs, self._outputs))
         slots = [(_views(for_in, inputs), _views(for_out, outputs)) for for_in, for_out in self._staging]
         return _Bucket(binding, run_options(cuda_graph), slots)
+
+    def _bind_each(self, bind: Callable[..., None], tensors: Tensors, buffers: Mapping[str, Buffer]) -> None:
+        for name, array in tensors.items():
+            onnx_type = BY_DTYPE[array.dtype].onnx_type
+            bind(name, self._device.kind, self._device.index, onnx_type, array.shape, buffers[name].address)
 
 
 def _views(memory: Mapping[str, Array], like: Tensors) -> Tensors:

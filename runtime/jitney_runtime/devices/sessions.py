@@ -2,16 +2,17 @@
 
 import re
 import threading
+from pathlib import Path
 
 import onnxruntime
 
 import jitney_ops
 from jitney_runtime.devices.device import Device
 from jitney_runtime.errors import DeviceError, InvalidRequestError, JitneyError, LoadError, shorten
-from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.files import Graph, serialised
 
 FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
-_DEVICE_FAULT = re.compile(r"\b(CUDA|CUDNN|CUBLAS|CUFFT|CURAND) (failure|error)")
+_DEVICE_FAULT = re.compile(r"\b(CU[A-Z_]+|NCCL) (failure|error)")
 _creating = threading.Lock()
 
 
@@ -25,13 +26,15 @@ def create_session(graph: Graph, device: Device, threads: int, cuda_graphs: bool
     options.enable_mem_pattern = False
     if any(opset.domain == jitney_ops.DOMAIN for opset in graph.proto.opset_import):
         options.register_custom_ops_library(str(jitney_ops.library_path()))
+    source: bytes | Path = graph.path
     if graph.rewritten:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(graph.path.parent))
+        source, weights_folder = serialised(graph)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights_folder))
     provider, settings = _provider(device, cuda_graphs)
     try:
         with _creating:
             session = onnxruntime.InferenceSession(
-                graph.proto.SerializeToString() if graph.rewritten else graph.path,
+                source,
                 options,
                 providers=[(provider, settings)],
                 enable_fallback=False,

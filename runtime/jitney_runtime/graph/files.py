@@ -37,5 +37,30 @@ def read_graph(path: Path) -> Graph:
 
 def external_files(model: onnx.ModelProto) -> set[str]:
     """The files that hold its weights, relative to its own."""
+    return {entry.value for entry in _locations(model)}
+
+
+def serialised(graph: Graph) -> tuple[bytes, Path]:
+    """The graph as bytes, and the folder that its external weights are in.
+
+    Hugging Face's cache links each file to a blob. onnxruntime allows weights beside the model's real file when it
+    reads that file itself, but not when it is given bytes, so here the links are followed for it.
+    """
+    folder, real_folder = graph.path.parent, graph.path.resolve().parent
+    real = {name: (folder / name).resolve() for name in external_files(graph.proto)}
+    if (
+        not real
+        or real_folder == folder.resolve()
+        or not all(path.is_relative_to(real_folder) for path in real.values())
+    ):
+        return graph.proto.SerializeToString(), folder
+    relocated = onnx.ModelProto()
+    relocated.CopyFrom(graph.proto)
+    for entry in _locations(relocated):
+        entry.value = str(real[entry.value].relative_to(real_folder))
+    return relocated.SerializeToString(), real_folder
+
+
+def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
     tensors = [tensor for graph in all_graphs(model.graph) for tensor in constants(graph).values()]
-    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]

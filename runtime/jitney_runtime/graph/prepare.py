@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx
 from onnx import GraphProto, TensorProto, helper
 
+from jitney_runtime.graph.division import guard_division
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import all_nodes, attribute, rename, set_attribute
 from jitney_runtime.graph.signature import Signature, read_signature
@@ -22,9 +23,12 @@ def prepare(graph: Graph) -> Prepared:
     """Rewrite `graph` in place."""
     labels = _unzip_maps(graph.proto.graph)
     relocalised = _use_builtin_locale(graph.proto.graph)
+    guarded = guard_division(graph.proto)
     signature = read_signature(graph.proto)
     widened = _widen_bfloat16(graph.proto.graph)
-    return Prepared(Graph(graph.proto, graph.path, bool(labels) or relocalised or widened), signature, labels)
+    return Prepared(
+        Graph(graph.proto, graph.path, bool(labels) or relocalised or guarded or widened), signature, labels
+    )
 
 
 def _unzip_maps(graph: GraphProto) -> dict[str, list[str]]:

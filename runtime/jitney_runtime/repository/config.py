@@ -89,7 +89,7 @@ class ImageConfig(_Section):
 
 
 class DetectionConfig(_Section):
-    score_threshold: Share = 0.25
+    score_threshold: Share | None = None
     iou_threshold: Share = 0.45
     max_detections: Annotated[Count, Field(le=10_000)] = 100
     across_classes: bool = False

@@ -19,6 +19,8 @@ from jitney_runtime.tasks.task import Options, Task
 
 YOLO = {"size": 640, "fit": "letterbox", "fill": 114, "divide_by": 255, "mean": 0, "std": 1}
 STRETCHED = preprocessing.IMAGENET | {"size": 640, "fit": "stretch"}
+YOLO_THRESHOLD = 0.25
+USUAL_THRESHOLD = 0.5
 # A detector that has done its own selection gives at most this many rows of box, score and class.
 MOST_SELECTED = 300
 # Boxes in fractions of the picture stray a little past 1; boxes in pixels go far past.
@@ -97,6 +99,8 @@ def open_detect(context: Context) -> Task:
     trial = _trial(context, settings)
     find = _yolo if len(names) == 1 else _separate
     found = find(context, config, editor, {name: trial[name] for name in names})
+    usual_threshold = YOLO_THRESHOLD if len(names) == 1 else USUAL_THRESHOLD
+    threshold = usual_threshold if config.score_threshold is None else config.score_threshold
     outputs = [editor.new_name() for _ in range(4)]
     editor.add(
         jitney_ops.batched_nms(
@@ -104,7 +108,7 @@ def open_detect(context: Context) -> Task:
             found.scores,
             outputs,
             iou_threshold=config.iou_threshold,
-            score_threshold=config.score_threshold,
+            score_threshold=threshold,
             max_detections=config.max_detections,
             across_classes=config.across_classes,
             box_format=found.box_format,
@@ -114,9 +118,9 @@ def open_detect(context: Context) -> Task:
     engine = context.assemble(editor, reader.packed)
     try_once(engine)
     units = config.box_units or ("fractions" if np.abs(found.trial_boxes).max() <= LARGEST_FRACTION else "pixels")
-    head = Detector(reader.table, outputs, found.labels, settings, units == "fractions", config.score_threshold)
+    head = Detector(reader.table, outputs, found.labels, settings, units == "fractions", threshold)
     boxes = f"{found.description}; boxes as {found.box_format}, in {units}"
-    kept = f"keeps up to {config.max_detections} above {config.score_threshold:g}, at IoU {config.iou_threshold:g}"
+    kept = f"keeps up to {config.max_detections} above {threshold:g}, at IoU {config.iou_threshold:g}"
     return Task("detect", reader, engine, head, [str(settings), str(found.labels), boxes, kept])
 
 

@@ -7,7 +7,7 @@ from onnx import GraphProto
 
 from jitney_runtime.graph.trace import sizes
 from jitney_runtime.graph.trace.sizes import Product
-from jitney_runtime.graph.trace.values import Step, UnknownError, Value
+from jitney_runtime.graph.trace.values import Step, UnknownError, Value, origins
 
 # Traces a subgraph from its inputs to its outputs.
 Enter = Callable[[GraphProto, Sequence[Value]], list[Value]]
@@ -19,7 +19,12 @@ def trace_if(step: Step, enter: Enter) -> list[Value]:
     condition = step[0].data
     if condition is not None and not isinstance(condition.flat[0], Product):
         return enter(branches[bool(condition.flat[0])], [])
-    return [_either(step, *pair) for pair in zip(*(enter(branch, []) for branch in branches), strict=True)]
+    earlier = len(step.notes.unsure_vetoes)
+    results = [enter(branch, []) for branch in branches]
+    if step[0].guessed:
+        # Exporters branch on a rank that the tracer has lost. One of the branches then makes no sense, and never runs.
+        del step.notes.unsure_vetoes[earlier:]
+    return [_either(step, *pair) for pair in zip(*results, strict=True)]
 
 
 def trace_loop(step: Step, enter: Enter) -> list[Value]:
@@ -95,6 +100,7 @@ def _either(step: Step, first: Value, second: Value) -> Value:
         counts_rows=first.counts_rows or second.counts_rows,
         numbers_rows="derived" if first.numbers_rows or second.numbers_rows else None,
         guessed=is_guess or first.guessed or second.guessed,
+        **origins([first, second]),
     )
 
 

@@ -62,6 +62,17 @@ def _equal(left: Any, right: Any) -> bool | None:
     return False if not isinstance(other, Product) and other < 0 and sizes.is_never_negative(named) else None
 
 
+def _same_size(left: Any, right: Any) -> Any:
+    """Exporters take Max with 1 to broadcast a shape. A batch has at least one row."""
+    return (
+        left
+        if left == right or (left, right) == (sizes.BATCH, 1)
+        else right
+        if (left, right) == (1, sizes.BATCH)
+        else None
+    )
+
+
 def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return None if isinstance(condition, Product) else chosen if condition else otherwise
 
@@ -105,6 +116,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Div": _elementwise(_divide, sizes.divide),
     "Neg": _elementwise(operator.neg),
     "Abs": _elementwise(abs, lambda size: size if sizes.is_never_negative(size) else None),
+    "Max": _elementwise(lambda left, right: np.maximum(left, right), _same_size),
     "Equal": _elementwise(operator.eq, _equal),
     "Less": _elementwise(operator.lt),
     "Greater": _elementwise(operator.gt),

@@ -174,7 +174,7 @@ def _note_free_target(step: Step, output: Value, batch_axis: int) -> None:
         and sizes.with_rows(source[batch_axis], step.fixed_rows or 1) == target[batch_axis]
     )
     free[batch_axis] = 0 if is_copy else -1
-    if free.count(-1) <= 1:
+    if free.count(-1) <= 1 and not step[1].has_default:
         step.notes.free_reshapes[step.result_name] = free
 
 
@@ -183,10 +183,9 @@ def _expand(step: Step, output: Value) -> Rows:
     axis = rows.axis + output.rank - step[0].rank
     if any(sizes.depends_on_batch(size) for other, size in enumerate(output.dims) if other != axis):
         raise step.veto()
-    if isinstance(wanted := ([1] * output.rank + (step.contents(1) or []))[axis - output.rank], int) and wanted not in (
-        1,
-        sizes.with_rows(step[0].dims[rows.axis], step.fixed_rows or 0),
-    ):
+    own, wanted = step[0].dims[rows.axis], ([1] * output.rank + (step.contents(1) or []))[axis - output.rank]
+    is_own = wanted in (1, own, sizes.with_rows(own, step.fixed_rows or 1))
+    if not is_own and not (sizes.depends_on_batch(wanted) and not step[1].from_request):
         raise step.veto("spreads one row over several")
     return replace(rows, axis=axis)
 
@@ -262,7 +261,7 @@ def _gather(step: Step, _: Value) -> Rows:
 def _by_elements(step: Step, _: Value) -> Rows:
     """GatherElements and ScatterElements: every operand is indexed alike, but on one axis."""
     rows = _across(step, [step.attribute("axis", 0)], 0, 1, 2)
-    if not all(value.rows for value in step.operands):
+    if not all(value.rows and value.dims[rows.axis] == step[0].dims[rows.axis] for value in step.operands):
         raise step.veto()
     return rows
 
@@ -348,7 +347,7 @@ def _recurrent(step: Step, _: Value) -> list[Rows]:
             if not step.fixed_rows or operand == 0:
                 raise step.veto("takes an operand that does not have the batch's rows")
             require_same_for_each_row(step, value, expected[operand])
-            if operand > 4 and value.data is not None and not value.data.any():
+            if operand > 4 and value.data is not None and not value.data.any() and not value.has_default:
                 step.notes.zero_states.setdefault(step.result_name, []).append(operand)
     return [Rows(0 if batch_major else 2), Rows(axis), Rows(axis)]
 

@@ -15,6 +15,7 @@ from jitney_runtime.graph.trace.sizes import Product, Size
 from jitney_runtime.graph.trace.values import Shape, Step, UnknownError, Value
 
 TO_THE_END = 2**31 - 1
+_CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 
 
 def infer(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
@@ -27,8 +28,18 @@ def infer(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
             shape: Shape | None = rule(step)
         except (UnknownError, IndexError):
             shape = None if op == "Reshape" else outputs[0].shape
-        outputs[0] = Value(outputs[0].elem_type or (step[0].elem_type if op in SAME_SHAPE else 0), shape)
+        outputs[0] = Value(outputs[0].elem_type or _usual_type(step), shape)
+    if op in _CLASSIFIERS and step[0].shape and len(outputs) == 2:
+        rows = step[0].dims[0]
+        outputs = [Value(outputs[0].elem_type, (rows,)), Value(TensorProto.FLOAT, (rows, sizes.unknown_size()))]
     return _our_outputs(step, outputs) if step.node.domain == jitney_ops.DOMAIN else outputs
+
+
+def _usual_type(step: Step) -> int:
+    op = step.node.op_type
+    if op.endswith("Regressor") or op in ("Normalizer", "Scaler"):
+        return int(TensorProto.FLOAT)
+    return step[0].elem_type if op in SAME_SHAPE or op in ("Imputer", "ArrayFeatureExtractor") else 0
 
 
 def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
@@ -162,6 +173,11 @@ def _our_outputs(step: Step, outputs: list[Value]) -> list[Value]:
 _RULES: dict[str, Callable[[Step], Shape]] = {
     "Reshape": _reshape,
     "Flatten": _flatten,
+    **dict.fromkeys(["Imputer", "Normalizer", "Scaler"], _same),
+    "LinearRegressor": lambda step: (step[0].dims[0], step.attribute("targets", 1)),
+    "SVMRegressor": lambda step: (step[0].dims[0], 1),
+    "TreeEnsembleRegressor": lambda step: (step[0].dims[0], step.attribute("n_targets", 1)),
+    "ArrayFeatureExtractor": lambda step: (*(step[0].dims[:-1] or (1,)), sizes.product(step[1].dims)),
     "Slice": _slice,
     "Range": _range,
     "Resize": _resize,

@@ -17,13 +17,13 @@ from onnx import GraphProto, TensorProto, numpy_helper
 import jitney_ops
 from jitney_runtime.datatypes import Array, Tensors
 from jitney_runtime.errors import quote
-from jitney_runtime.graph.nodes import constants
+from jitney_runtime.graph.nodes import constants, describe, subgraphs
 from jitney_runtime.graph.signature import VARIABLE, Signature
 from jitney_runtime.graph.trace import folding, ops, shapes, sizes
 from jitney_runtime.graph.trace.control import CONTROL_FLOW
 from jitney_runtime.graph.trace.rules import RULES
 from jitney_runtime.graph.trace.sizes import BATCH, Size
-from jitney_runtime.graph.trace.values import Notes, Numbering, Rows, Step, UnknownError, Value, VetoError
+from jitney_runtime.graph.trace.values import Notes, Numbering, Rows, Step, UnknownError, Value, VetoError, origins
 
 KNOWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", jitney_ops.DOMAIN)
 LONGEST_SHAPE_TENSOR = 16
@@ -32,9 +32,17 @@ LONGEST_SHAPE_TENSOR = 16
 @dataclass(frozen=True)
 class Trace:
     output_axes: dict[str, int | None]
-    doubt: str | None
-    free_reshapes: dict[str, list[int]]
-    zero_states: dict[str, list[int]]
+    notes: Notes
+
+    @property
+    def doubt(self) -> str | None:
+        return next(iter(self.notes.doubts), None)
+
+    def confirm(self, with_sample: "Trace") -> None:
+        """A veto that rested on a guess stands, unless the trace of a sample reached that node and found it sound."""
+        for veto in self.notes.unsure_vetoes:
+            if veto.node not in with_sample.notes.reached:
+                raise veto
 
 
 def trace(
@@ -48,12 +56,8 @@ def trace(
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
     tracer = _Tracer(model, fixed_rows, trust_guesses=sample is not None)
     results = tracer.walk(model.graph, ChainMap(), _inputs(model.graph, signature, batch_axes, sample))
-    axes = {
-        output.name: tracer.output_axis(output.name, value)
-        for output, value in zip(model.graph.output, results, strict=True)
-    }
-    notes = tracer.notes
-    return Trace(axes, next(iter(notes.doubts), None), notes.free_reshapes, notes.zero_states)
+    outputs = zip(model.graph.output, results, strict=True)
+    return Trace({output.name: tracer.output_axis(output.name, value) for output, value in outputs}, tracer.notes)
 
 
 def _inputs(
@@ -71,7 +75,10 @@ def _inputs(
             values[spec.name] = Value(types[spec.name], tuple(shape), Rows(axis))
         else:
             data = sample[spec.name] if sample and spec.datatype.dtype.kind in "bi" else None
-            values[spec.name] = _named_contents(Value(types[spec.name], tuple(shape), data=data))
+            values[spec.name] = _named_contents(Value(types[spec.name], tuple(shape), data=data, from_request=True))
+    for tensor in graph.initializer:
+        if tensor.name in signature.inputs:
+            values[tensor.name] = replace(_constant(tensor), has_default=True)
     return values
 
 
@@ -93,6 +100,7 @@ class _Tracer:
             operands = [scope.get(name, Value()) if name else None for name in node.input]
             version = self._versions.get(node.domain.removesuffix("ai.onnx"), 1)
             step = Step(node, operands, version, self._fixed_rows, self.notes)
+            self.notes.reached.add(describe(node))
             scope.update(zip(node.output, self._outputs(step, scope), strict=False))
         return [scope.get(output.name, Value()) for output in graph.output]
 
@@ -109,6 +117,8 @@ class _Tracer:
         op = step.node.op_type if step.node.domain in KNOWN_DOMAINS else ""
         if op in ops.RANDOM:
             raise step.veto(ops.RANDOM[op])
+        if subgraphs(step.node) and op not in CONTROL_FLOW:
+            raise step.veto("has a subgraph that the tracer cannot enter")
         if op in ("Shape", "Size"):
             return [_shape_of(step)]
         if op == "CastLike":
@@ -125,12 +135,14 @@ class _Tracer:
             if op in CONTROL_FLOW:
                 return CONTROL_FLOW[op](step, enter)
             return self._with_rows(step, op, inferred) if has_rows else _without_rows(step, op, inferred)
-        except VetoError:
-            # A veto that rests on a guess stands only in the second trace, where far fewer guesses are made.
+        except VetoError as veto:
             if self._trust_guesses or not any(value.guessed for value in step.operands):
                 raise
-        except (UnknownError, IndexError):
-            pass
+            self.notes.unsure_vetoes.append(veto)
+        except (UnknownError, IndexError, ValueError):
+            if has_rows and op in RULES and any(value.from_request for value in step.operands):
+                # No sample can stand for every axis or shape that a caller might send.
+                raise step.veto("takes its axes or its shape from the request") from None
         step.doubt()
         return [_guess(step, value) for value in inferred]
 
@@ -190,7 +202,9 @@ def _without_rows(step: Step, op: str, inferred: list[Value]) -> list[Value]:
     ):
         return [made]
     guessed = any(value.guessed for value in step.operands)
-    outputs = [replace(value, counts_rows=bool(counted), guessed=guessed) for value in inferred]
+    outputs = [
+        replace(value, counts_rows=bool(counted), guessed=guessed, **origins(step.operands)) for value in inferred
+    ]
     if first.shape is not None and all(isinstance(size, int) for size in first.shape):
         data = folding.fold(step, tuple(size for size in first.shape if isinstance(size, int)))
         if data is not None:
@@ -240,6 +254,7 @@ def _guess(step: Step, inferred: Value) -> Value:
         counts_rows=not rows and any(value.counts_rows for value in step.operands),
         numbers_rows="derived" if numbered else None,
         guessed=True,
+        **origins([] if rows else step.operands),
     )
 
 

@@ -18,6 +18,8 @@ Numbering = Literal["exactly", "derived"]
 class VetoError(Exception):
     """A row's answer can depend on its neighbours, or on their number."""
 
+    node: str = ""
+
 
 class UnknownError(Exception):
     """The tracer knows too little about an operand to apply a rule."""
@@ -39,6 +41,8 @@ class Value:
     data: Array | None = None  # the contents, if known; sizes known by name make it an object array
     counts_rows: bool = False  # the contents depend on the number of rows
     numbers_rows: Numbering | None = None  # the contents depend on each row's position
+    from_request: bool = False  # it has no rows, and a caller chooses its contents
+    has_default: bool = False  # `data` is only what it holds when an optional input is left out
     guessed: bool = False  # `rows` follows a node that the tracer could not
 
     @property
@@ -59,11 +63,18 @@ class Value:
         return data is not None and data.size > 0 and bool((data == np.take(data, [0], axis)).all())
 
 
+def origins(operands: Sequence[Value]) -> dict[str, Any]:
+    """The flags that a value with no rows inherits."""
+    return {flag: any(getattr(value, flag) for value in operands) for flag in ("from_request", "has_default")}
+
+
 @dataclass
 class Notes:
     """What a trace has found besides its result."""
 
     doubts: list[str] = field(default_factory=list)
+    reached: set[str] = field(default_factory=set)
+    unsure_vetoes: list[VetoError] = field(default_factory=list)  # those that rest on a guess
     # What would let a graph of fixed batch take any, by each node's first output:
     free_reshapes: dict[str, list[int]] = field(default_factory=dict)  # a Reshape's new target
     zero_states: dict[str, list[int]] = field(default_factory=dict)  # a recurrent node's operands to leave out
@@ -114,7 +125,9 @@ class Step:
         return contents
 
     def veto(self, what_it_does: str = "mixes rows") -> VetoError:
-        return VetoError(f"{describe(self.node)} {what_it_does}")
+        error = VetoError(f"{describe(self.node)} {what_it_does}")
+        error.node = describe(self.node)
+        return error
 
     def doubt(self) -> None:
         self.notes.doubts.append(f"the tracer cannot follow {describe(self.node)}")
