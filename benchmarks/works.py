@@ -8,6 +8,7 @@ from benchmarks.comparison import CLIENTS, Plan, compare
 from benchmarks.footprint import footprint
 from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
+from benchmarks.pipeline import pipeline
 from benchmarks.results import Result, against
 from benchmarks.servers import Batching
 
@@ -48,6 +49,7 @@ COMPARISONS: dict[str, Callable[[Plan], Result]] = {
 }
 JITNEY_ALONE: dict[str, Callable[[Plan], Result]] = {
     "footprint": lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds),
+    "pipeline": pipeline,
     "overload-wide-mlp": lambda plan: overload(workloads.wide_mlp(BUILD), plan),
     "overload-minilm": lambda plan: overload(workloads.minilm(BUILD), plan),
 }

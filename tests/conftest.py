@@ -21,7 +21,8 @@ def lane(request):
 @pytest.fixture
 def open_engine(tmp_path):
     """Loads a graph, with an optional model.yaml, and closes it after the test."""
-    from jitney_runtime.loading import LoadOptions, load
+    from jitney_runtime.assembly import LoadOptions
+    from jitney_runtime.loading import load
     from jitney_runtime.repository.sources import find_sources
 
     engines = []

@@ -13,7 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 PYTEST = ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-ENGINE_TESTS = ["tests/runtime/test_runners.py", "tests/runtime/test_devices.py", "tests/tasks"]
+ENGINE_TESTS = [
+    "tests/runtime/test_runners.py",
+    "tests/runtime/test_devices.py",
+    "tests/runtime/test_precision.py",
+    "tests/tasks",
+]
 
 
 @dataclass(frozen=True)

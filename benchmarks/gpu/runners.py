@@ -17,12 +17,15 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.gpu.kernels import report
+from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.batching.audit import require_same
-from jitney_runtime.loading import LoadOptions, load
+from jitney_runtime.engine import GraphEngine
+from jitney_runtime.loading import load
 from jitney_runtime.repository.sources import find_sources
 
 BATCHES = (1, 8, 32)
 RUNNERS = {"plain": "runner: plain", "bucketed": "runner: bucketed", "CUDA graphs": "cuda_graphs: true"}
+RUNNERS |= {"FP16": "precision: fp16", "FP16 with CUDA graphs": "precision: fp16\ncuda_graphs: true"}
 
 
 def network(op: str, widths: list[int], row_shape: list[int]) -> onnx.ModelProto:
@@ -70,18 +73,24 @@ def compare(model: onnx.ModelProto, config: str, device: str) -> str:
         onnx.save(model, Path(folder, "model.onnx"))
         Path(folder, "model.yaml").write_text(f"{config}\nbatching: {{max_rows: {max(BATCHES)}}}")
         engine = load(find_sources([Path(folder)])[0], LoadOptions(device))
+    assert isinstance(engine, GraphEngine)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     provider = ("CUDAExecutionProvider", {"use_tf32": "0"}) if device == "cuda" else ("CPUExecutionProvider", {})
     stock = onnxruntime.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=False)
     if provider[0] not in stock.get_providers():
         raise RuntimeError("the stock session is not on the device")
-    runner, seconds, results = engine.batcher.runner, 0.3 if device == "cuda" else 0.03, []
+    runner, seconds, results = engine.batcher.runner, 0.2 if device == "cuda" else 0.03, []
     for rows in BATCHES:
         inputs = {
             "x": np.random.default_rng(rows).random((rows, *(engine.signature.inputs["x"].shape or ())[1:]), "f4")
         }
-        require_same({"y": stock.run(None, inputs)[0]}, runner.run(inputs), 1e-3, "from InferenceSession.run's")
+        require_same(
+            {"y": stock.run(None, inputs)[0]},
+            runner.run(inputs),
+            3e-2 if "fp16" in config else 1e-3,
+            "from InferenceSession.run's",
+        )
         ours, theirs = partial(runner.run, inputs), partial(stock.run, None, inputs)
         rates = [
             (batches_a_second(ours, runner.depth, seconds), batches_a_second(theirs, 1, seconds)) for _ in range(3)
@@ -89,7 +98,7 @@ def compare(model: onnx.ModelProto, config: str, device: str) -> str:
         ratio, rate = statistics.median(own / other for own, other in rates), statistics.median(own for own, _ in rates)
         results.append(f"batch {rows}: {rate * rows:,.0f} rows/s, {ratio:.2f} x")
     engine.close()
-    return f"correct; against InferenceSession.run, {'; '.join(results)}"
+    return f"correct; against FP32 InferenceSession.run, {'; '.join(results)}"
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """graph -> session -> verdict -> padding -> warm-up -> runner -> engine."""
 
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from jitney_runtime.batching.audit import AuditError, tolerance_of
-from jitney_runtime.batching.batcher import Batcher
+from jitney_runtime.batching.batcher import Batcher, Watch
 from jitney_runtime.batching.buckets import open_bucketed, why_not_bucketed
 from jitney_runtime.batching.candidates import Candidate, candidates
 from jitney_runtime.batching.collate import Collator
@@ -19,11 +20,13 @@ from jitney_runtime.batching.sequences import Sequences
 from jitney_runtime.batching.verdict import Subject, Verdict, judge
 from jitney_runtime.batching.warmup import Timing, sweep, time_run
 from jitney_runtime.devices.device import Device
+from jitney_runtime.devices.instances import Instances
+from jitney_runtime.devices.memory import require_memory
 from jitney_runtime.devices.runners import PlainRunner, Runner
 from jitney_runtime.devices.sessions import create_session
-from jitney_runtime.engine import Engine
+from jitney_runtime.engine import GraphEngine
 from jitney_runtime.errors import LoadError
-from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.files import Graph, weight_bytes
 from jitney_runtime.graph.indices import find_index_ranges
 from jitney_runtime.graph.prepare import Prepared
 from jitney_runtime.graph.signature import Signature
@@ -35,30 +38,41 @@ UNMEASURED_MAX_ROWS = 32
 
 
 @dataclass(frozen=True)
+class LoadOptions:
+    device: str = "auto"
+    threads: int = 1
+    queue: QueueLimits = field(default_factory=QueueLimits)
+    memory_reserve: int = 2**26
+    watch: Watch = field(default_factory=Watch)
+    with_task: bool = True
+
+
+@dataclass(frozen=True)
 class Blueprint:
     source: Source
     config: ModelConfig
-    device: Device
-    threads: int
-    queue: QueueLimits
+    options: LoadOptions
+    devices: Sequence[Device]  # one for each instance
     prepared: Prepared
     notes: tuple[str, ...] = ()
     packed: tuple[Packed, ...] = ()
     candidate: Candidate | None = None  # where the batch axis is, if that is already known
 
 
-def assemble(blueprint: Blueprint) -> tuple[Engine, Graph]:
+def assemble(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
     """The engine, and the graph that it runs."""
-    source, config, device, threads = blueprint.source, blueprint.config, blueprint.device, blueprint.threads
+    source, config, options, devices = blueprint.source, blueprint.config, blueprint.options, blueprint.devices
     graph, signature, notes = blueprint.prepared.graph, blueprint.prepared.signature, list(blueprint.notes)
-    cuda_graphs = bool(config.cuda_graphs) and device.kind == "cuda"
+    device, threads = devices[0], config.threads or max(1, options.threads // len(devices))
+    cuda_graphs, tf32 = (bool(setting) and device.kind == "cuda" for setting in (config.cuda_graphs, config.tf32))
 
-    def open_runner(graph: Graph) -> PlainRunner:
-        return PlainRunner(create_session(graph, device, threads, cuda_graphs), signature, device)
+    def open_runner(graph: Graph, device: Device = device) -> PlainRunner:
+        require_memory(device, weight_bytes(graph), options.memory_reserve)
+        return PlainRunner(create_session(graph, device, threads, cuda_graphs, tf32), signature, device)
 
     first_runner = open_runner(graph)
     started = time.monotonic()
-    tolerance = tolerance_of(graph.proto.graph)
+    tolerance = tolerance_of(graph.proto.graph, tf32)
     index_ranges = find_index_ranges(graph.proto.graph, signature)
     length = config.padding.length if config.padding and config.padding.length != "longest" else LENGTHS[0]
     subject = Subject(
@@ -80,6 +94,9 @@ def assemble(blueprint: Blueprint) -> tuple[Engine, Graph]:
     is_plain = runner is verdict.runner
     if sampler and not is_plain:
         timings = [time_run(runner.run, collator, sampler.make(each.rows), each.rows, device) for each in timings]
+    if len(devices) > 1:
+        copies = [replace(verdict, runner=open_runner(verdict.graph, other)) for other in devices[1:]]
+        runner = Instances([runner, *(_warm_copy(copy, config, limits, tolerance, cuda_graphs) for copy in copies)])
 
     signature = _widened(signature, collator)
     state = config.sequence.state if config.sequence else {}
@@ -87,7 +104,8 @@ def assemble(blueprint: Blueprint) -> tuple[Engine, Graph]:
         name=source.name,
         version=source.version,
         path=source.path,
-        device=str(device),
+        device=", ".join(map(str, devices)),
+        tf32=tf32,
         threads=threads,
         runner="plain" if is_plain else "bucketed, with CUDA graphs" if cuda_graphs else "bucketed",
         signature=signature.without_inputs(state),
@@ -103,11 +121,13 @@ def assemble(blueprint: Blueprint) -> tuple[Engine, Graph]:
         example={name: array for name, array in sampler.make(1).items() if name not in state} if sampler else None,
         check_seconds=time.monotonic() - started,
     )
-    is_timed_on_cpu = bool(timings) and is_plain and device.kind == "cpu"
+    is_timed_on_cpu = bool(timings) and is_plain and list(map(str, devices)) == ["cpu"]
     inline = is_timed_on_cpu and layout is not None and may_run_inline(graph.proto.graph, signature, layout)
     costs = CostModel([(each.work, each.seconds) for each in timings])
-    batcher = Batcher(Policy(limits, blueprint.queue, costs), collator, runner, inline)
-    engine = Engine(report, Intake(signature, collator, index_ranges), batcher)
+    batcher = Batcher(
+        source.name, Policy(limits, options.queue, costs, len(devices)), collator, runner, inline, options.watch
+    )
+    engine = GraphEngine(report, Intake(signature, collator, index_ranges), batcher, sampler)
     if config.sequence:
         engine.sequences = Sequences(
             config.sequence, signature, batcher, engine.enqueue, sampler.make(1) if sampler else None
@@ -173,6 +193,15 @@ def _choose_runner(
     if is_required:
         raise LoadError(f"model.yaml needs the bucketed runner, which cannot serve this model: {obstacle}")
     return verdict.runner
+
+
+def _warm_copy(
+    verdict: Verdict, config: ModelConfig, limits: BatchLimits, tolerance: float, cuda_graphs: bool
+) -> Runner:
+    runner = _choose_runner(config, verdict, limits, tolerance, cuda_graphs, [])
+    if sampler := verdict.sampler:
+        runner.run(sampler.smallest())
+    return runner
 
 
 def _widened(signature: Signature, collator: Collator) -> Signature:

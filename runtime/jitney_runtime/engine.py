@@ -1,13 +1,15 @@
 """The engine's entry: what serves one loaded model."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from jitney_runtime.batching.batcher import Batcher
+from jitney_runtime.batching.batcher import Batcher, Job
 from jitney_runtime.batching.fanout import FanOut
 from jitney_runtime.batching.intake import Intake
+from jitney_runtime.batching.policy import Policy
+from jitney_runtime.batching.samples import Sampler
 from jitney_runtime.batching.sequences import Sequences
 from jitney_runtime.batching.splitting import SplitRequest
 from jitney_runtime.datatypes import Tensors
@@ -15,6 +17,7 @@ from jitney_runtime.errors import InvalidRequestError
 from jitney_runtime.graph.signature import Signature
 from jitney_runtime.report import Report
 from jitney_runtime.request import Cancellable, OnDone, Request
+from jitney_runtime.stats import ModelStats
 
 if TYPE_CHECKING:
     from jitney_runtime.tasks.task import Task
@@ -22,28 +25,40 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
-class Engine:
-    report: Report
-    intake: Intake
-    batcher: Batcher
+class Engine(ABC):
+    """One graph, or a pipeline of engines."""
+
     sequences: Sequences | None = None
     task: "Task | None" = None
+
+    def __init__(self, report: Report, stats: ModelStats) -> None:
+        self.report = report
+        self.stats = stats
 
     @property
     def signature(self) -> Signature:
         return self.report.signature
 
     @property
+    @abstractmethod
     def batchers(self) -> list[Batcher]:
-        """This engine's, and its task's if that runs a graph of its own."""
-        has_second = self.task is not None and self.task.engine is not self
-        return [self.batcher, self.task.engine.batcher] if self.task and has_second else [self.batcher]
+        """Those that it owns."""
 
-    def check_room(self) -> None:
-        self.batcher.policy.check_room()
-        if self.task is not None:
-            self.task.engine.batcher.policy.check_room()
+    @property
+    @abstractmethod
+    def policy(self) -> Policy[Job]:
+        """The queue that a request meets first."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why it can no longer serve."""
+        return next(filter(None, (batcher.fault for batcher in self.batchers)), None)
+
+    @abstractmethod
+    def check_room(self) -> None: ...
+
+    @abstractmethod
+    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable: ...
 
     def submit(self, request: Request, on_done: OnDone) -> Cancellable:
         """Raise a refusal, or queue the request.
@@ -58,14 +73,6 @@ class Engine:
             )
         return self.enqueue(request, on_done, False)
 
-    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable:
-        batcher = self.batcher
-        inputs, form = self.intake.accept(request.inputs)
-        if form.rows > 1 and form.key is not None and form.rows > batcher.policy.rows_that_fit(form.width):
-            assert batcher.collator.layout is not None
-            return SplitRequest(batcher, batcher.collator.layout, request, inputs, form, on_done, admitted)
-        return batcher.submit(request, inputs, form, on_done, admitted)
-
     async def infer(self, request: Request) -> Tensors:
         """Cancelling the call drops the request."""
         return await _wait_for(lambda on_done: self.submit(request, on_done))
@@ -74,11 +81,42 @@ class Engine:
         """One caller's independent requests. If one fails, the rest are dropped."""
         if len(requests) < 2:
             return [await self.infer(request) for request in requests]
-        return await _wait_for(lambda on_done: FanOut(self.batcher.policy, self.enqueue, requests, on_done))
+        return await _wait_for(lambda on_done: FanOut(self.policy, self.enqueue, requests, on_done))
 
     def close(self) -> None:
         for batcher in self.batchers:
             batcher.close()
+
+
+class GraphEngine(Engine):
+    def __init__(self, report: Report, intake: Intake, batcher: Batcher, sampler: Sampler | None) -> None:
+        super().__init__(report, batcher.stats)
+        self.intake = intake
+        self.batcher = batcher
+        self.sampler = sampler
+
+    @property
+    def batchers(self) -> list[Batcher]:
+        """Its task's too, if that runs a graph of its own."""
+        has_second = self.task is not None and self.task.engine is not self
+        return [self.batcher, self.task.engine.batcher] if self.task and has_second else [self.batcher]
+
+    @property
+    def policy(self) -> Policy[Job]:
+        return self.batcher.policy
+
+    def check_room(self) -> None:
+        self.batcher.policy.check_room()
+        if self.task is not None:
+            self.task.engine.batcher.policy.check_room()
+
+    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable:
+        batcher = self.batcher
+        inputs, form = self.intake.accept(request.inputs)
+        if form.rows > 1 and form.key is not None and form.rows > batcher.policy.rows_that_fit(form.width):
+            assert batcher.collator.layout is not None
+            return SplitRequest(batcher, batcher.collator.layout, request, inputs, form, on_done, admitted)
+        return batcher.submit(request, inputs, form, on_done, admitted)
 
 
 async def _wait_for(start: Callable[[Callable[[T | Exception], None]], Cancellable]) -> T:

@@ -17,6 +17,10 @@ class DeviceError(JitneyError):
     """A device is missing, unusable or has failed."""
 
 
+class DeviceLostError(DeviceError):
+    """Every later call to the device will fail too, until the process restarts."""
+
+
 class InvalidRequestError(JitneyError):
     """The request is malformed, or the model fails on it when it runs alone."""
 
@@ -27,6 +31,10 @@ class TooLargeError(InvalidRequestError):
 
 class OverloadedError(JitneyError):
     """There is no room for the request now. It has not run, and may be sent again."""
+
+
+class OutOfMemoryError(OverloadedError):
+    """A run needed more memory than the device had."""
 
 
 class ExpiredError(JitneyError):

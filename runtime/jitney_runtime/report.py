@@ -1,5 +1,6 @@
 """What loading decided about a model, and why. The start-up table and `jitney inspect` print it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,19 @@ from jitney_runtime.batching.verdict import Outcome
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.graph.signature import Signature
 from jitney_runtime.repository.config import SequenceConfig
+
+
+@dataclass(frozen=True)
+class Conversion:
+    precision: str
+    scheme: str
+    error: float
+    checked_on: str
+    speed_up: float
+
+    def __str__(self) -> str:
+        speed = f"{self.speed_up:.2f} x the speed of fp32{'' if self.speed_up > 1.05 else ', so no speed-up here'}"
+        return f"{self.precision} ({self.scheme}): error {self.error:.3%} on {self.checked_on}, {speed}"
 
 
 @dataclass(frozen=True)
@@ -32,3 +46,6 @@ class Report:
     notes: list[str]
     example: Tensors | None  # inputs that the model is known to run
     check_seconds: float  # tracing, auditing and warming up
+    tf32: bool = False
+    precision: Conversion | None = None
+    steps: Sequence[str] = ()  # a pipeline's, and what crosses between them

@@ -12,6 +12,7 @@ from prometheus_client.utils import floatToGoString
 from jitney.service import Service
 from jitney_runtime.batching.batcher import Job
 from jitney_runtime.batching.policy import Policy
+from jitney_runtime.devices.nvml import read_gpus
 from jitney_runtime.engine import Engine
 from jitney_runtime.repository.repository import State
 from jitney_runtime.stats import Histogram
@@ -24,12 +25,12 @@ def _over_queues(count: Callable[[Policy[Job]], int]) -> Callable[[Engine], int]
 
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[Engine], Histogram]]] = {
-    "queue_duration_seconds": ("Time a request waited to run.", lambda engine: engine.batcher.stats.queue_seconds),
+    "queue_duration_seconds": ("Time a request waited to run.", lambda engine: engine.stats.queue_seconds),
     "compute_duration_seconds": (
         "Time the model took for a batch.",
-        lambda engine: engine.batcher.stats.compute_seconds,
+        lambda engine: engine.stats.compute_seconds,
     ),
-    "batch_size_rows": ("Rows in a batch.", lambda engine: engine.batcher.stats.batch_rows),
+    "batch_size_rows": ("Rows in a batch.", lambda engine: engine.stats.batch_rows),
 }
 _GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
     "queue_requests": ("Requests waiting.", _over_queues(lambda policy: policy.tickets + policy.held)),
@@ -37,6 +38,12 @@ _GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
     "queue_bytes": ("Bytes of input waiting.", _over_queues(lambda policy: policy.nbytes)),
     "running_batches": ("Batches on the device.", _over_queues(lambda policy: policy.running)),
     "open_sequences": ("Sequences whose state is kept.", lambda engine: len(engine.sequences or ())),
+}
+_GPU_GAUGES = {
+    "utilization_ratio": ("Share of the time that a kernel was running.", "utilization"),
+    "memory_used_bytes": ("Memory in use, by any process.", "used_bytes"),
+    "memory_total_bytes": ("Memory in all.", "total_bytes"),
+    "power_watts": ("Power drawn.", "watts"),
 }
 
 
@@ -53,6 +60,7 @@ class _ServiceCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._requests_and_states()
+        yield from _gpu_metrics()
         entries = self._service.repository.entries
         engines = {(name, entry.source.version): entry.engine for name, entry in entries.items() if entry.engine}
         for name, (description, histogram_of) in _HISTOGRAMS.items():
@@ -83,6 +91,16 @@ class _ServiceCollector(Collector):
             for state in get_args(State):
                 states.add_metric([*labels, state], entry.state == state)
         yield from (requests, durations, states)
+
+
+def _gpu_metrics() -> Iterator[Metric]:
+    readings = read_gpus()
+    for name, (description, field) in _GPU_GAUGES.items() if readings else ():
+        gauges = GaugeMetricFamily(f"jitney_gpu_{name}", description, labels=["gpu_uuid"])
+        for reading in readings:
+            if (value := getattr(reading, field)) is not None:
+                gauges.add_metric([reading.uuid], value)
+        yield gauges
 
 
 def _add(family: HistogramMetricFamily, labels: Sequence[str], histogram: Histogram) -> None:

@@ -13,6 +13,7 @@ from jitney.protocols.wire import Decoder, WireFormat
 from jitney.settings import Settings
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.engine import Engine
+from jitney_runtime.repository.memory_reports import MemoryReports
 from jitney_runtime.repository.repository import Repository
 from jitney_runtime.repository.sources import find_sources
 from jitney_runtime.stats import SECONDS, Histogram
@@ -32,8 +33,9 @@ class Service:
         """Finds the models, the bundled examples if none is named. `repository.load_all` loads them."""
         find_device(settings.device)  # an unusable device is one error, not one for each model
         self.settings = settings
-        self.repository = Repository(
-            find_sources(models or [Path(str(files("jitney") / "examples"))]), settings.load_options()
+        reports = MemoryReports(settings.report_folder, lambda: self.repository.engines, settings.model_dump())
+        self.repository: Repository = Repository(
+            find_sources(models or [Path(str(files("jitney") / "examples"))]), settings.load_options(reports.write)
         )
         self.counts = {name: RequestCounts() for name in self.repository.entries}
         self.unknown_model_counts = RequestCounts()

@@ -1,13 +1,18 @@
 """The server's settings. Each is a flag of `jitney serve`, and a JITNEY_* environment variable."""
 
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from jitney_runtime.assembly import LoadOptions
+from jitney_runtime.batching.batcher import Watch
+from jitney_runtime.batching.execute import Shortage
 from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.devices.cores import usable_cores
-from jitney_runtime.loading import LoadOptions
 from jitney_runtime.repository.config import DeviceName
 
 
@@ -40,7 +45,22 @@ class Settings(BaseSettings):
     max_queue_seconds: Annotated[float, Field(gt=0, description="Longest predicted wait in a long queue.")] = (
         QueueLimits.max_seconds
     )
+    max_run_seconds: Annotated[float, Field(gt=0, description="A run that takes longer fails liveness.")] = (
+        Watch.max_run_seconds
+    )
+    memory_reserve_bytes: Annotated[
+        int, Field(ge=0, description="Memory that loading must leave free on a device.")
+    ] = LoadOptions.memory_reserve
+    report_folder: Annotated[Path, Field(description="Where reports of running out of memory go.")] = Path(
+        tempfile.gettempdir(), "jitney-reports"
+    )
 
-    def load_options(self) -> LoadOptions:
+    def load_options(self, on_shortage: Callable[[str, Shortage], None]) -> LoadOptions:
         queue = QueueLimits(self.max_queue_requests, self.max_queue_rows, self.max_queue_bytes, self.max_queue_seconds)
-        return LoadOptions(self.device, self.threads or usable_cores(), queue)
+        return LoadOptions(
+            self.device,
+            self.threads or usable_cores(),
+            queue,
+            self.memory_reserve_bytes,
+            Watch(self.max_run_seconds, on_shortage),
+        )

@@ -17,6 +17,7 @@ int cuDeviceGet(int *device, int index) { return *device = index, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return strncpy(name, "Fake GPU", size), 0; }
 int cuDevicePrimaryCtxRetain(void **made, int device) { return *made = &allocations, 0; }
 int cuCtxSetCurrent(void *given) { return context = given, 0; }
+int cuCtxSynchronize(void) { return ready(); }
 int cuMemGetInfo(size_t *available, size_t *total) { return *available = 1000, *total = 2000, ready(); }
 
 static int allocate(void **address, size_t size) { return *address = malloc(size), ++allocations, ready(); }
@@ -27,7 +28,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 #define OWN(f) {#f, f}
   static const struct { const char *name; void *function; } known[] = {
       OWN(cuInit), OWN(cuDriverGetVersion), OWN(cuDeviceGetCount), OWN(cuDeviceGet), OWN(cuDeviceGetName),
-      OWN(cuDevicePrimaryCtxRetain), OWN(cuCtxSetCurrent), OWN(cuMemGetInfo),
+      OWN(cuDevicePrimaryCtxRetain), OWN(cuCtxSetCurrent), OWN(cuCtxSynchronize), OWN(cuMemGetInfo),
       {"cuMemAlloc", allocate}, {"cuMemAllocHost", allocate}, {"cuMemFree", release}, {"cuMemFreeHost", release},
       {"cuMemcpyHtoD", copy}, {"cuMemcpyDtoH", copy}};
   *function = NULL;

@@ -97,6 +97,7 @@ def test_the_driver_calls_are_well_formed_and_free_what_they_allocate(fake_drive
         assert cuda.gpu_names() == ["Fake GPU"]
         gpu = cuda.Gpu(0)
         buffer, sent, received = gpu.call(lambda: (gpu.allocate(8), gpu.allocate_staging(8), gpu.allocate_staging(8)))
+        gpu.call(gpu.check)
         sent[:] = range(8)
         gpu.call(lambda: (gpu.upload(buffer, sent), gpu.download(received, buffer)))
         view = received[2:]

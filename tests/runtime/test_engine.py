@@ -116,10 +116,11 @@ def test_an_output_without_the_batchs_rows_is_never_cut_up(open_engine):
     assert [answer["y"][:, 0].tolist() for answer in answers] == [[1], [], [2]]
 
 
-def test_a_device_fault_is_not_retried(open_engine):
+def test_a_lost_device_is_not_retried(open_engine):
     engine = open_engine(graphs.mlp())
     runner = Watched(engine)
-    runner.inner.session = Mock(run=Mock(side_effect=RuntimeError("CUDA failure 700: an illegal memory access")))
+    runner.inner.session = Mock(run=Mock(side_effect=RuntimeError("CUDNN_FE failure 11")))
+    runner.inner.device.check = Mock(side_effect=DeviceError("still broken"))
     assert [type(result) for result in together(engine, [row()] * 4)] == [DeviceError] * 4
     assert len(runner.runs) == 1
 

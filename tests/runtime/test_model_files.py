@@ -3,7 +3,8 @@ import onnx
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.loading import LoadOptions, load
+from jitney_runtime.assembly import LoadOptions
+from jitney_runtime.loading import load
 from jitney_runtime.repository.config import read_config
 from jitney_runtime.repository.repository import Repository
 from jitney_runtime.repository.sources import find_sources

@@ -175,3 +175,11 @@ def test_costs_follow_real_runs_but_not_one_freak():
     for _ in range(100):
         costs.observe(500, 1.0)
     assert costs.predict(2000) == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize(("costs", "sizes"), [(LINEAR, [3, 3]), (FLAT, [6])])
+def test_idle_instances_share_the_waiting_rows_where_that_is_quicker(costs, sizes):
+    policy = Policy(BatchLimits(8), QueueLimits(), CostModel(costs), instances=2)
+    for _ in range(6):
+        add(policy)
+    assert [len(policy.take(0)[0]) for _ in sizes if policy.departure() <= 0] == sizes

@@ -1,5 +1,6 @@
 """Both runners, on the CPU and, in `make gpu-check`, on a GPU."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -100,3 +101,26 @@ def test_an_input_that_a_cpu_only_node_reads_is_fresh_in_each_run(open_engine, d
         [[1, 0]],
         [[0, 1]],
     ]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_instances_and_stages_on_a_device(open_engine, device):
+    name, model = f"{device}:0", graphs.mlp()
+    for node in model.graph.node:
+        node.name = node.output[0]
+    requests = [{"x": noise(1 + seed % 4, 4, seed=seed)} for seed in range(200)]
+    for config in ({"device": [name, name]}, {"placement": {"h": name, "r": "cpu", "y": name}}):
+        engine = open_engine(model, config | {"batching": {"max_rows": 8}})
+        assert name in engine.report.device
+        for inputs, answer in zip(requests, together(engine, requests), strict=True):
+            assert_same(answer, solo(model)(inputs))
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_runs_out_of_memory_keeps_serving_and_shows_in_the_metrics(tmp_path):
+    model = graph("(int64[1] size) => (float y) { big = ConstantOfShape(size)  y = ReduceSum<keepdims = 0>(big) }")
+    with serving(save(tmp_path / "m", model), "--report-folder", tmp_path / "reports", device="cuda") as server:
+        assert server.predict("m", {"inputs": [2**38]}).refuses("not enough memory", 503)
+        assert server.predict("m", {"inputs": [4]}).json() == {"outputs": 0}
+        assert json.loads(next((tmp_path / "reports").iterdir()).read_text())["memory"]["gpus"]
+        assert b"jitney_gpu_memory_used_bytes{" in server.get("/metrics").body

@@ -1,6 +1,7 @@
 import pytest
 
-from jitney_runtime.loading import LoadOptions, load
+from jitney_runtime.assembly import LoadOptions
+from jitney_runtime.loading import load
 from jitney_runtime.repository.sources import find_sources
 from tests.support.task_models import with_files
 

@@ -10,10 +10,11 @@ from jitney_runtime.batching.layout import LayoutError
 from jitney_runtime.batching.samples import Sampler, Style
 from jitney_runtime.datatypes import BY_DTYPE, Array, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote
-from jitney_runtime.graph.nodes import all_graphs, attribute
+from jitney_runtime.graph.nodes import all_graphs, all_nodes, attribute
 
 # A batch changes the order of sums, and so the last digits. As a share of an output's largest value:
 TOLERANCES = {TensorProto.BFLOAT16: 5e-2, TensorProto.FLOAT16: 1e-2, TensorProto.FLOAT: 1e-4, TensorProto.DOUBLE: 1e-9}
+QUANTISED_TOLERANCE = 5e-2
 # An output near zero is usually a difference of larger terms, whose rounding it carries.
 SMALLEST_SCALE = 0.1
 
@@ -32,9 +33,12 @@ class AuditError(Exception):
     """Batching would change an answer, or cannot be shown not to."""
 
 
-def tolerance_of(graph: GraphProto) -> float:
+def tolerance_of(graph: GraphProto, tf32: bool) -> float:
     """That of the lowest precision anywhere in the graph."""
-    types = set()
+    # A last digit's difference can move a quantised value by a whole step.
+    if any(node.op_type in ("QuantizeLinear", "MatMulNBits") for node in all_nodes(graph)):
+        return QUANTISED_TOLERANCE
+    types: set[int] = {TensorProto.FLOAT16} if tf32 else set()
     for each in all_graphs(graph):
         types |= {tensor.data_type for tensor in each.initializer}
         types |= {value.type.tensor_type.elem_type for value in (*each.input, *each.output)}

@@ -6,19 +6,19 @@ import logging
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitney_runtime.batching.collate import Collator
-from jitney_runtime.batching.execute import execute
+from jitney_runtime.batching.execute import Execution, Shortage
 from jitney_runtime.batching.intake import Form
 from jitney_runtime.batching.policy import DEFAULT_PRIORITY, Policy, Ticket
 from jitney_runtime.batching.workers import Workers
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.devices.runners import Runner
-from jitney_runtime.errors import ExpiredError, NotReadyError
+from jitney_runtime.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
 from jitney_runtime.request import OnDone, Request, Result
-from jitney_runtime.stats import ModelStats, RunTime
+from jitney_runtime.stats import ModelStats
 
 # A batch predicted to take less than this is not worth two thread switches.
 INLINE_SECONDS = 0.001
@@ -60,10 +60,25 @@ def deliver(on_done: OnDone, result: Result) -> None:
         log.exception("a request's callback failed")
 
 
-class Batcher:
-    """Everything here runs on the event loop, but `_run_on_worker`."""
+@dataclass(frozen=True)
+class Watch:
+    """What a batcher does about a run that goes badly."""
 
-    def __init__(self, policy: Policy[Job], collator: Collator, runner: Runner, may_run_inline: bool) -> None:
+    max_run_seconds: float = 300
+    on_shortage: Callable[[str, Shortage], None] = lambda model, shortage: None  # called on the model's thread
+
+
+class Batcher:
+    """Everything here runs on the event loop, but `_run_on_worker` and `_execute`."""
+
+    def __init__(
+        self, name: str, policy: Policy[Job], collator: Collator, runner: Runner, may_run_inline: bool, watch: Watch
+    ) -> None:
+        self.fault: str | None = None  # why it will never run again
+        self._name = name
+        self._watch = watch
+        self._on_workers: dict[Job, tuple[float, list[Job]]] = {}  # each running batch and its start, by its first job
+        self._watchdog: asyncio.TimerHandle | None = None
         self.policy = policy
         self.collator = collator
         self.runner = runner
@@ -82,7 +97,7 @@ class Batcher:
         if loop is not self._loop:
             self._adopt(loop)
         if self._closed:
-            raise NotReadyError("the model is closed")
+            raise NotReadyError("the model has failed, and needs a restart" if self.fault else "the model is closed")
         now, timeout = clock(), request.timeout
         deadline, priority = math.inf if timeout is None else now + timeout, request.priority or DEFAULT_PRIORITY
         job = Job(form.rows, form.width, form.nbytes, form.key, now, deadline, priority, self, inputs, on_done)
@@ -104,14 +119,15 @@ class Batcher:
         for job in self._drain():
             job.finish(NotReadyError("the model was closed before this request ran"))
         self._stop_workers()
-        self._workers.join()
+        if self.fault is None:
+            self._workers.join()
 
     def _adopt(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._loop is not None and not self._loop.is_closed():
             raise RuntimeError("a model serves one event loop at a time")
         self._drain()
         self._loop, self._dispatch_is_due, self._departure_timer = loop, False, None
-        self.policy.running = 0
+        self.policy.running, self._on_workers, self._watchdog = 0, {}, None
 
     def _drain(self) -> list[Job]:
         waiting = self.policy.waiting()
@@ -149,16 +165,18 @@ class Batcher:
             observe_wait(now - job.arrival)
         requests, rows = [job.inputs for job in batch], [job.rows for job in batch]
         if not self._is_cheap(batch[0], sum(rows)):
+            self._on_workers[batch[0]] = (now, batch)
+            self._watchdog = self._watchdog or loop.call_later(self._watch.max_run_seconds, self._look_for_stuck_runs)
             self._workers.start(lambda: self._run_on_worker(loop, batch, requests, rows))
             if self.policy.running < self.runner.depth:
                 self._dispatch()
             return
         # CPU time, because being descheduled is not the model's doing.
         started = time.thread_time()
-        results, runs = execute(self.collator, self.runner.run, requests, rows)
+        execution = self._execute(requests, rows)
         if time.thread_time() - started > INLINE_OVERRUN_SECONDS:
             self.may_run_inline = False
-        self._finish(batch, results, runs)
+        self._finish(batch, execution)
 
     def _is_cheap(self, lead: Job, rows: int) -> bool:
         if not self.may_run_inline or lead.key is None:
@@ -168,20 +186,61 @@ class Batcher:
     def _run_on_worker(
         self, loop: asyncio.AbstractEventLoop, batch: list[Job], requests: list[Tensors], rows: list[int]
     ) -> None:
-        results, runs = execute(self.collator, self.runner.run, requests, rows)
+        execution = self._execute(requests, rows)
         with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
-            loop.call_soon_threadsafe(self._finish, batch, results, runs)
+            loop.call_soon_threadsafe(self._finish, batch, execution)
 
-    def _finish(self, batch: list[Job], results: Sequence[Result], runs: list[RunTime]) -> None:
+    def _execute(self, requests: list[Tensors], rows: list[int]) -> Execution | str:
+        """The execution, or the fault that ends this model's service."""
+        try:
+            execution = Execution(self.collator, self.runner.run, requests, rows)
+            if execution.shortages:
+                self._watch.on_shortage(self._name, execution.shortages[0])
+        except DeviceLostError as error:
+            return str(error)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # would end the thread, and leave its callers waiting
+            return f"the model's worker died of {type(error).__name__}"
+        return execution
+
+    def _look_for_stuck_runs(self) -> None:
+        self._watchdog, limit = None, self._watch.max_run_seconds
+        if self._on_workers:
+            left = min(started for started, _ in self._on_workers.values()) + limit - clock()
+            if left > 0:
+                self._watchdog = asyncio.get_running_loop().call_later(left, self._look_for_stuck_runs)
+            else:
+                self._break_down(f"a run has been stuck for over {limit:g} s", [])
+
+    def _break_down(self, fault: str, batch: list[Job]) -> None:
+        if self.fault is None:
+            log.error("model failed", extra={"model": self._name, "error": fault})
+        self.fault, self._closed = self.fault or fault, True
+        # The cause stays in the log: it may quote some caller's data.
+        for job in [*batch, *(job for _, running in self._on_workers.values() for job in running)]:
+            job.finish(DeviceError("the model failed while running this request's batch, and needs a restart"))
+        for job in self._drain():
+            job.finish(NotReadyError("the model failed before this request ran, and needs a restart"))
+
+    def _finish(self, batch: list[Job], execution: Execution | str) -> None:
         policy = self.policy
-        for run in runs:
+        self._on_workers.pop(batch[0], None)
+        if isinstance(execution, str):
+            policy.finish()
+            self._break_down(execution, batch)
+            return
+        # One row that does not fit is that request's fault, and must not shrink everyone's batches.
+        if execution.shortages and (smallest := min(execution.shortages, key=lambda each: each.rows)).rows > 1:
+            policy.shrink(smallest.work)
+        for run in execution.runs:
             self.stats.record(run)
             policy.costs.observe(run.work, run.compute)
         policy.finish()
         if policy.is_full and not self.may_run_inline:
             # Nothing is gained by waiting, so the device works while the answers are written.
             self._dispatch()
-        for job, result in zip(batch, results, strict=True):
+        for job, result in zip(batch, execution.results, strict=True):
             job.finish(result)
         policy.note_answers(clock())
         if policy.tickets and not self._dispatch_is_due:

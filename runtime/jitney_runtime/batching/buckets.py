@@ -5,7 +5,7 @@ from jitney_runtime.batching.inline import has_fixed_rows
 from jitney_runtime.batching.verdict import Verdict
 from jitney_runtime.datatypes import BF16, BYTES
 from jitney_runtime.devices.bucketed import BucketedRunner
-from jitney_runtime.errors import InvalidRequestError
+from jitney_runtime.errors import InvalidRequestError, OutOfMemoryError
 
 
 def bucket_sizes(max_rows: int) -> list[int]:
@@ -38,6 +38,6 @@ def open_bucketed(verdict: Verdict, max_rows: int, tolerance: float, cuda_graphs
             # Not the values that were captured, in case a graph has baked those in.
             inputs = sampler.make(rows, seed=rows)
             require_same(plain.run(inputs), runner.run(inputs), tolerance, f"in the bucket of {rows}")
-    except InvalidRequestError as error:
+    except (InvalidRequestError, OutOfMemoryError) as error:
         raise AuditError(str(error)) from error
     return runner

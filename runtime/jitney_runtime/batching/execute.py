@@ -1,34 +1,74 @@
-"""Runs one batch so that a bad request fails alone."""
+"""Runs one batch so that a bad request fails alone, and a batch too large for memory is halved."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from jitney_runtime.batching.collate import Collator, Run
+from jitney_runtime.batching.layout import LayoutError
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import DeviceError
+from jitney_runtime.errors import DeviceLostError, OutOfMemoryError
 from jitney_runtime.request import Result
 from jitney_runtime.stats import RunTime
 
+MAX_SHAPES_NOTED = 8
 
-def execute(
-    collator: Collator, run: Run, requests: Sequence[Tensors], rows: Sequence[int]
-) -> tuple[Sequence[Result], list[RunTime]]:
-    """A result for each request, and the runs that succeeded. Never raises.
 
-    A failed batch is halved until the failure is one request's own, so no message can hold a neighbour's data. One bad
-    request among n costs about 2 log2(n) more runs, and any number of them fewer than 2n.
+@dataclass(frozen=True)
+class Shortage:
+    """A run for which memory ran out."""
+
+    rows: int
+    work: int
+    shapes: list[dict[str, tuple[int, ...]]]  # of its first requests
+
+
+class Execution:
+    """A failed batch is halved until the failure is one request's own, so no message can hold a neighbour's data.
+
+    One bad request among n costs about 2 log2(n) more runs, and any number of them fewer than 2n. Only the loss of the
+    device is raised.
     """
-    try:
-        answers, run_time = collator.run(run, requests, rows)
-    except Exception as error:
-        # The traceback would keep the whole batch's tensors alive.
-        error.__traceback__ = None
-        if len(requests) == 1:
-            return [error], []
-        if isinstance(error, DeviceError):
-            return [DeviceError("the device failed while running this request's batch") for _ in requests], []
-    else:
-        return answers, [run_time]
-    half = len(requests) // 2
-    first, first_runs = execute(collator, run, requests[:half], rows[:half])
-    second, second_runs = execute(collator, run, requests[half:], rows[half:])
-    return [*first, *second], first_runs + second_runs
+
+    __slots__ = ("_collator", "_run", "results", "runs", "shortages")
+
+    def __init__(self, collator: Collator, run: Run, requests: Sequence[Tensors], rows: Sequence[int]) -> None:
+        self._collator = collator
+        self._run = run
+        self.runs: list[RunTime] = []  # those that succeeded
+        self.shortages: list[Shortage] = []
+        self.results = self._attempt(requests, rows)
+
+    def _attempt(self, requests: Sequence[Tensors], rows: Sequence[int]) -> Sequence[Result]:
+        try:
+            answers, run_time = self._collator.run(self._run, requests, rows)
+        except DeviceLostError:
+            raise
+        except (OutOfMemoryError, MemoryError):
+            shapes = [{name: array.shape for name, array in each.items()} for each in requests[:MAX_SHAPES_NOTED]]
+            self.shortages.append(Shortage(sum(rows), sum(map(self._collator.work, requests)), shapes))
+            if len(requests) == 1:
+                return [self._in_halves(requests[0], rows[0])]
+        except Exception as error:
+            if len(requests) == 1:
+                # The traceback would keep the whole batch's tensors alive.
+                return [error.with_traceback(None)]
+        else:
+            self.runs.append(run_time)
+            return answers
+        half = len(requests) // 2
+        return [*self._attempt(requests[:half], rows[:half]), *self._attempt(requests[half:], rows[half:])]
+
+    def _in_halves(self, request: Tensors, rows: int) -> Result:
+        layout = self._collator.layout
+        if rows == 1 or layout is None:
+            return OutOfMemoryError("there is not enough memory to run this request, even alone")
+        answers = []
+        for start, stop in ((0, rows // 2), (rows // 2, rows)):
+            (result,) = self._attempt([layout.piece(request, start, stop)], [stop - start])
+            if isinstance(result, Exception):
+                return result
+            answers.append(result)
+        try:
+            return layout.rejoin(answers, rows)
+        except LayoutError as error:
+            return error

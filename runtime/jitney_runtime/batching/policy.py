@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
@@ -54,7 +54,8 @@ T = TypeVar("T", bound=Ticket)
 class Policy(Generic[T]):
     """A ticket that `add` accepts leaves exactly once: through `remove`, or through `take` as run or expired."""
 
-    def __init__(self, limits: BatchLimits, queue_limits: QueueLimits, costs: CostModel) -> None:
+    def __init__(self, limits: BatchLimits, queue_limits: QueueLimits, costs: CostModel, instances: int = 1) -> None:
+        self.instances = instances
         self.limits = limits
         self.queue_limits = queue_limits
         self.costs = costs
@@ -85,7 +86,7 @@ class Policy(Generic[T]):
         self.check_room()
         if self.tickets >= ALWAYS_ADMITTED or ticket.deadline != math.inf:
             ahead = sum(work for priority, work in self._work_by_priority.items() if priority <= ticket.priority)
-            wait = self.costs.at_best(ahead)
+            wait = self.costs.at_best(ahead) / self.instances
             if ticket.arrival + wait > ticket.deadline:
                 raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
             if self.tickets >= ALWAYS_ADMITTED and wait > self.queue_limits.max_seconds:
@@ -147,7 +148,7 @@ class Policy(Generic[T]):
             return math.inf
         if self.is_full:
             return -math.inf
-        if self.running:
+        if self.running >= self.instances:
             # A batch staged behind a running one can take no latecomer, so only a full one goes early.
             return math.inf
         if self.limits.max_delay:
@@ -174,6 +175,10 @@ class Policy(Generic[T]):
             expired += late
         return [], expired
 
+    def shrink(self, work: int) -> None:
+        """Memory ran out at this size. Only the work is limited, so a few long rows do not cap many short ones."""
+        self.limits = replace(self.limits, max_work=min(self.limits.max_work, max(work // 2, 1)))
+
     def finish(self) -> None:
         self.running -= 1
 
@@ -199,7 +204,10 @@ class Policy(Generic[T]):
 
     def _fill(self, tickets: list[T], width: int) -> list[T]:
         """The first ticket, and those after it that fit."""
-        room = max(self.rows_that_fit(width), tickets[0].rows)
+        room, idle = self.rows_that_fit(width), self.instances - self.running
+        if idle > 1 and self.costs.at_best(self.rows * width) > idle * self.costs.overhead:
+            room = min(room, math.ceil(self.rows / idle))  # leaves the other idle instances their share
+        room = max(room, tickets[0].rows)
         fitting = []
         for ticket in tickets:
             if ticket.rows <= room:

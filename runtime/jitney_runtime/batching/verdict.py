@@ -12,14 +12,14 @@ from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.samples import Sampler, find_sampler
 from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.errors import DeviceError, InvalidRequestError, LoadError
+from jitney_runtime.errors import DeviceError, InvalidRequestError, LoadError, OutOfMemoryError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.rebatch import rebatch
 from jitney_runtime.graph.signature import Signature
 from jitney_runtime.graph.trace.tracer import Trace, trace
 from jitney_runtime.graph.trace.values import VetoError
 
-Outcome = Literal["proved", "tested", "forced", "not batched"]
+Outcome = Literal["proved", "tested", "forced", "not batched", "by step"]
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None)
     for candidate in possible if enabled is not False else []:
         try:
             return _judge_fixed(subject, candidate) if candidate.fixed_rows else _judge(subject, candidate)
-        except (VetoError, AuditError) as error:
+        except (VetoError, AuditError, OutOfMemoryError) as error:
             reasons.append(str(error))
         except DeviceError:
             raise

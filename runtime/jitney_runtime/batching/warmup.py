@@ -8,7 +8,7 @@ from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.batching.samples import MAX_SAMPLE_BYTES, Sampler
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.devices.device import Device
-from jitney_runtime.errors import DeviceError, InvalidRequestError
+from jitney_runtime.errors import InvalidRequestError, OutOfMemoryError
 
 MAX_ROWS = 256
 MAX_LENGTH = 512
@@ -56,7 +56,7 @@ def sweep(run: Run, collator: Collator, sampler: Sampler, device: Device, max_ro
             break
         try:
             timings.append(time_run(run, collator, sampler.make(rows, length=length), rows, device))
-        except (InvalidRequestError, DeviceError):  # too long for the model, or too large for the device
+        except (InvalidRequestError, OutOfMemoryError):  # too long for the model, or too large for the device
             break
         if not is_first_step and timings[-1].seconds > LONG_RUN_SECONDS and timings[-1].rate > 0.8 * timings[-2].rate:
             break

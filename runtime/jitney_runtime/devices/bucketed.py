@@ -84,7 +84,7 @@ class BucketedRunner:
                 for name, axis in self._output_axes.items()
             }
         except Exception as error:
-            raise run_error(error) from error
+            raise run_error(error, self._device) from error
         finally:
             self._free_slots.put(slot)
 

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from jitney_runtime.datatypes import Array
 from jitney_runtime.devices.device import Buffer
-from jitney_runtime.errors import DeviceError
+from jitney_runtime.errors import DeviceError, OutOfMemoryError
 
 T = TypeVar("T")
 
@@ -20,7 +20,8 @@ T = TypeVar("T")
 def _checked(result: tuple[Any, ...]) -> Any:
     status, *values = result
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"the CUDA driver reports {status.name}")
+        kind = OutOfMemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+        raise kind(f"the CUDA driver reports {status.name}")
     return values[0] if values else None
 
 
@@ -68,6 +69,9 @@ class Gpu:
 
     def call(self, work: Callable[[], T]) -> T:
         return self._thread.submit(work).result()
+
+    def check(self) -> None:
+        _checked(driver.cuCtxSynchronize())
 
     def free_memory(self) -> int:
         return int(_checked(driver.cuMemGetInfo()))

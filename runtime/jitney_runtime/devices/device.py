@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -26,6 +27,9 @@ class Device(Protocol):
     def call(self, work: Callable[[], T]) -> T:
         """Do `work` with the device to itself. The methods below are called only inside it."""
 
+    def check(self) -> None:
+        """Raise DeviceError if a fault has left the device unusable."""
+
     def free_memory(self) -> int: ...
 
     def allocate(self, nbytes: int) -> Buffer: ...
@@ -45,6 +49,8 @@ class _HostBuffer:
 
 
 class Cpu:
+    """One model's own use of the CPU, which the operating system shares out."""
+
     kind = "cpu"
     index = 0
 
@@ -57,6 +63,9 @@ class Cpu:
     def call(self, work: Callable[[], T]) -> T:
         with self._busy:
             return work()
+
+    def check(self) -> None:
+        """A CPU's faults end the process."""
 
     def free_memory(self) -> int:
         return cores.free_memory()
@@ -72,3 +81,17 @@ class Cpu:
 
     def download(self, target: Array, source: Buffer) -> None:
         ctypes.memmove(target.ctypes.data, source.address, target.nbytes)
+
+
+class CpuWorker(Cpu):
+    """cpu:N. As on a GPU, the models that share it take turns in order."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=f"jitney-cpu-{number}")
+
+    def __str__(self) -> str:
+        return f"cpu:{self._number}"
+
+    def call(self, work: Callable[[], T]) -> T:
+        return self._thread.submit(work).result()

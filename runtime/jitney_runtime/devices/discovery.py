@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from jitney_runtime.devices.device import Cpu, Device
+from jitney_runtime.devices.device import Cpu, CpuWorker, Device
 from jitney_runtime.errors import DeviceError, quote
 
 CUDA_MAJOR = 13
@@ -28,20 +28,23 @@ INSTALL_GPU_WHEEL = (
 
 
 def parse_device(name: str) -> str:
-    """The canonical spelling: auto, cpu or cuda:N."""
-    match = re.fullmatch(r"(auto|cpu)|cuda(?::([0-9]{1,3}))?", name.strip().lower())
+    """The canonical spelling: auto, cpu, cpu:N or cuda:N."""
+    match = re.fullmatch(r"auto|(cpu|cuda)(?::([0-9]{1,3}))?", name.strip().lower())
     if match is None:
-        raise ValueError(f"{quote(name)} is not a device; use auto, cpu, cuda or cuda:N")
-    return match[1] or f"cuda:{int(match[2] or 0)}"
+        raise ValueError(f"{quote(name)} is not a device; use auto, cpu, cuda, cuda:N or cpu:N")
+    return match[0] if match[0] in ("auto", "cpu") else f"{match[1]}:{int(match[2] or 0)}"
 
 
-def find_device(name: str) -> Device:
-    """`auto` takes the CPU only where there is no GPU. A GPU that is there and unusable is an error."""
-    name = parse_device(name)
-    if name == "cpu" or (name == "auto" and not gpu_is_present()):
-        return Cpu()
+def find_device(name: str, copy: int = 0) -> Device:
+    """`auto` takes the CPU only where there is no GPU. A GPU that is there and unusable is an error.
+
+    A model's second `copy` on one device has a thread of its own, so that the two can overlap.
+    """
+    kind, _, number = parse_device(name).partition(":")
+    if kind == "cpu" or (kind == "auto" and not gpu_is_present()):
+        return _open_cpu_worker(int(number), copy) if number else Cpu()
     try:
-        return _open_gpu(0 if name == "auto" else int(name.removeprefix("cuda:")))
+        return _open_gpu(int(number or 0), copy)
     except DeviceError as error:
         raise DeviceError(f"cannot use the GPU: {error}. To run without it, pass --device cpu") from error
 
@@ -98,7 +101,12 @@ def check_libraries() -> str:
 
 
 @functools.cache
-def _open_gpu(index: int) -> Device:
+def _open_cpu_worker(number: int, copy: int) -> Device:
+    return CpuWorker(number)
+
+
+@functools.cache
+def _open_gpu(index: int, copy: int) -> Device:
     check_gpus(index)
     check_provider()
     check_libraries()

@@ -39,7 +39,7 @@ class PlainRunner:
         try:
             arrays = self.device.call(lambda: self.session.run(self._outputs, inputs, self._options))
         except Exception as error:
-            raise run_error(error) from error
+            raise run_error(error, self.device) from error
         outputs = dict(zip(self._outputs, arrays, strict=True))
         for name in self._bfloat16_outputs:
             outputs[name] = outputs[name].astype(BF16.dtype)

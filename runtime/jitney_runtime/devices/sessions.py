@@ -8,15 +8,28 @@ import onnxruntime
 
 import jitney_ops
 from jitney_runtime.devices.device import Device
-from jitney_runtime.errors import DeviceError, InvalidRequestError, JitneyError, LoadError, shorten
+from jitney_runtime.errors import (
+    DeviceError,
+    DeviceLostError,
+    InvalidRequestError,
+    JitneyError,
+    LoadError,
+    OutOfMemoryError,
+    shorten,
+)
 from jitney_runtime.graph.files import Graph, serialised
 
 FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
 _DEVICE_FAULT = re.compile(r"\b(CU[A-Z_]+|NCCL) (failure|error)")
+_OUT_OF_MEMORY = re.compile(
+    "Failed to allocate|out of memory|bad_alloc|ALLOC_FAILED|ALLOCATION_FAILED|Available memory of"
+)
 _creating = threading.Lock()
 
 
-def create_session(graph: Graph, device: Device, threads: int, cuda_graphs: bool) -> onnxruntime.InferenceSession:
+def create_session(
+    graph: Graph, device: Device, threads: int, cuda_graphs: bool, tf32: bool = False
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = threads
@@ -30,7 +43,7 @@ def create_session(graph: Graph, device: Device, threads: int, cuda_graphs: bool
     if graph.rewritten:
         source, weights_folder = serialised(graph)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights_folder))
-    provider, settings = _provider(device, cuda_graphs)
+    provider, settings = _provider(device, cuda_graphs, tf32)
     try:
         with _creating:
             session = onnxruntime.InferenceSession(
@@ -56,23 +69,30 @@ def run_options(cuda_graph: int = -1) -> onnxruntime.RunOptions:
     return options
 
 
-def run_error(error: Exception) -> JitneyError:
+def run_error(error: Exception, device: Device) -> JitneyError:
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return OutOfMemoryError(f"{device} is out of memory")
+    if isinstance(error, DeviceError) or _DEVICE_FAULT.search(str(error)):
+        # Some faults spoil one run and some the whole process. Only asking the device again tells which.
+        try:
+            device.call(device.check)
+        except DeviceError:
+            return DeviceLostError(f"{device} has failed for good: {_plain_words(error)}")
+        return DeviceError(f"{device} failed: {_plain_words(error)}")
     if isinstance(error, JitneyError):
         return error
-    if _DEVICE_FAULT.search(str(error)):
-        return DeviceError(f"the device failed: {_plain_words(error)}")
     return InvalidRequestError(f"the model failed on this input: {_plain_words(error)}")
 
 
-def _provider(device: Device, cuda_graphs: bool) -> tuple[str, dict[str, str]]:
+def _provider(device: Device, cuda_graphs: bool, tf32: bool) -> tuple[str, dict[str, str]]:
     if device.kind == "cpu":
         return "CPUExecutionProvider", {}
     return "CUDAExecutionProvider", {
         "device_id": str(device.index),
         # The exhaustive search would run again for every new batch size.
         "cudnn_conv_algo_search": "HEURISTIC",
-        # TF32 keeps 10 bits of each FP32 operand, which is far outside the tolerance that batching promises.
-        "use_tf32": "0",
+        # On by default in onnxruntime, though it keeps only 10 bits of each FP32 operand.
+        "use_tf32": str(int(tf32)),
         "enable_cuda_graph": str(int(cuda_graphs)),
     }
 

@@ -3,6 +3,7 @@
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
+from jitney_runtime.graph.inference import infer_values
 from jitney_runtime.graph.nodes import subgraphs
 
 
@@ -16,7 +17,7 @@ def guard_division(model: onnx.ModelProto) -> bool:
             exposed.append(position)
         if node.op_type not in ("Shape", "Size") and (subgraphs(node) or not from_values.isdisjoint(node.input)):
             from_values.update(node.output)
-    types = _types(model) if exposed else {}
+    types = {name: value.type.tensor_type.elem_type for name, value in (infer_values(model) if exposed else {}).items()}
     guarded = [at for at in exposed if types.get(graph.node[at].output[0]) in (TensorProto.INT32, TensorProto.INT64)]
     for position in reversed(guarded):
         replacement = _guarded(graph.node[position], types[graph.node[position].output[0]])
@@ -24,24 +25,6 @@ def guard_division(model: onnx.ModelProto) -> bool:
         for node in reversed(replacement):
             graph.node.insert(position, node)
     return bool(guarded)
-
-
-def _types(model: onnx.ModelProto) -> dict[str, int]:
-    """Inferred on a copy without the weights, which inference would serialise."""
-    graph = model.graph
-    declared = {value.name for value in graph.input}
-    weights = [
-        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        for tensor in graph.initializer
-        if tensor.name not in declared
-    ]
-    light = helper.make_graph(graph.node, "types", [*graph.input, *weights], graph.output, value_info=graph.value_info)
-    skeleton = helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
-    try:
-        light = onnx.shape_inference.infer_shapes(skeleton).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        return {}  # onnxruntime will say what is wrong with it
-    return {value.name: value.type.tensor_type.elem_type for value in (*light.value_info, *light.output)}
 
 
 def _guarded(node: NodeProto, kind: int) -> list[NodeProto]:

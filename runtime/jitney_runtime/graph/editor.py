@@ -11,7 +11,7 @@ from onnx import NodeProto, helper, numpy_helper
 
 import jitney_ops
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.nodes import all_nodes, subgraphs
+from jitney_runtime.graph.nodes import needed_nodes
 
 _PREFIX = "jitney/"
 # Enough for every standard op that is attached; a graph that names none may declare an older set, or none.
@@ -70,16 +70,10 @@ class Editor:
         ]
         del self.graph.output[:]
         self.graph.output.extend(outputs)
-        needed = set(types)
+        needed = {name for node in needed_nodes(self.graph, types) for name in filter(None, node.output)}
         for position in reversed(range(len(self.graph.node))):
-            node = self.graph.node[position]
-            if needed.isdisjoint(node.output):
+            if needed.isdisjoint(self.graph.node[position].output):
                 del self.graph.node[position]
-                continue
-            needed.update(filter(None, node.input))
-            for inner in subgraphs(node):
-                needed.update(name for each in all_nodes(inner) for name in each.input)
-                needed.update(value.name for value in inner.output)
 
     def finish(self) -> Graph:
         if all(opset.domain != jitney_ops.DOMAIN for opset in self._model.opset_import):

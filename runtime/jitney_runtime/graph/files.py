@@ -1,5 +1,6 @@
 """Reads an ONNX file, leaving external weights on disk."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from jitney_runtime.errors import LoadError
-from jitney_runtime.graph.nodes import all_graphs, constants
+from jitney_runtime.graph.nodes import all_graphs, constants, sort_nodes
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,13 @@ def read_graph(path: Path) -> Graph:
         raise LoadError(f"{path} is not an ONNX model, or is cut short") from error
     if not proto.graph.output:
         raise LoadError(f"{path} is not an ONNX model: it has no graph with outputs")
+    sort_nodes(proto.graph)
     return Graph(proto, path)
+
+
+def weight_bytes(graph: Graph) -> int:
+    tensors = [tensor for each in all_graphs(graph.proto.graph) for tensor in constants(each).values()]
+    return sum(math.prod(each.dims) * onnx.helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in tensors)
 
 
 def external_files(model: onnx.ModelProto) -> set[str]:

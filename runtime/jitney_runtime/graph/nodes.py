@@ -1,12 +1,14 @@
 """Small helpers for looking through a graph."""
 
-from collections.abc import Iterator
+import copy
+import graphlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from jitney_runtime.errors import quote
+from jitney_runtime.errors import LoadError, quote
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -23,6 +25,46 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     for each in all_graphs(graph):
         yield from each.node
+
+
+def operands(node: NodeProto) -> list[str]:
+    """Its inputs, and whatever its subgraphs read from outside themselves."""
+    names = [name for name in node.input if name]
+    for inner in subgraphs(node):
+        own = {value.name for value in inner.input} | {tensor.name for tensor in inner.initializer}
+        own.update(name for each in inner.node for name in each.output)
+        read = [*(name for each in inner.node for name in operands(each)), *(value.name for value in inner.output)]
+        names += [name for name in read if name not in own]
+    return names
+
+
+def needed_nodes(graph: GraphProto, outputs: Iterable[str], given: Iterable[str] = ()) -> list[NodeProto]:
+    """The nodes that make `outputs` from the graph's inputs and the `given` tensors, in order."""
+    needed, known, found = set(outputs), set(given), []
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            needed.update(name for name in operands(node) if name not in known)
+            found.append(node)
+    return found[::-1]
+
+
+def sort_nodes(graph: GraphProto) -> None:
+    """Put each node after those that feed it. onnxruntime takes any order, but the walks here rely on this one."""
+    for node in graph.node:
+        for inner in subgraphs(node):
+            sort_nodes(inner)
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output}
+    feeders = {
+        index: {makers[name] for name in operands(node) if name in makers} for index, node in enumerate(graph.node)
+    }
+    if all(feeder < index for index, each in feeders.items() for feeder in each):
+        return
+    try:
+        ordered = [copy.deepcopy(graph.node[index]) for index in graphlib.TopologicalSorter(feeders).static_order()]
+    except graphlib.CycleError as error:
+        raise LoadError("the graph's nodes form a cycle") from error
+    del graph.node[:]
+    graph.node.extend(ordered)
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:

@@ -26,9 +26,8 @@ def prepare(graph: Graph) -> Prepared:
     guarded = guard_division(graph.proto)
     signature = read_signature(graph.proto)
     widened = _widen_bfloat16(graph.proto.graph)
-    return Prepared(
-        Graph(graph.proto, graph.path, bool(labels) or relocalised or guarded or widened), signature, labels
-    )
+    is_rewritten = graph.rewritten or bool(labels) or relocalised or guarded or widened
+    return Prepared(Graph(graph.proto, graph.path, is_rewritten), signature, labels)
 
 
 def _unzip_maps(graph: GraphProto) -> dict[str, list[str]]:

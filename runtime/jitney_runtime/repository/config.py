@@ -98,6 +98,15 @@ class DetectionConfig(_Section):
     background: Annotated[Literal["first", "last", "none"], _any_case] | None = None
 
 
+class StepConfig(_Section):
+    model: str
+    name: str | None = None
+    version: Count | None = None
+    # Each maps a tensor of the step's model to one of the pipeline.
+    inputs: dict[str, str] = {}
+    outputs: dict[str, str] = {}
+
+
 TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
 Activation = Literal["softmax", "sigmoid", "none"]
 
@@ -110,13 +119,25 @@ class ModelConfig(_Section):
     image: ImageConfig | None = None
     detection: DetectionConfig | None = None
     sparse: Annotated[list[str], _one_for_each(1)] = []
-    device: DeviceName | None = None
+    device: Annotated[list[DeviceName], _one_for_each(1), Field(min_length=1, max_length=64)] = ["auto"]
+    placement: dict[str, DeviceName] = {}
+    pipeline: list[StepConfig] = []
+    outputs: Annotated[list[str], _one_for_each(1)] = []
+    precision: Annotated[Literal["fp32", "fp16", "int8"], _any_case] = "fp32"
+    precision_tolerance: Positive | None = None
+    tf32: bool = False
     threads: Count | None = None
     runner: Annotated[Literal["auto", "plain", "bucketed"], _any_case] = "auto"
     cuda_graphs: bool | None = None  # None: jitney's default
     batching: BatchingConfig = BatchingConfig()
     padding: PaddingConfig | None = None
     sequence: SequenceConfig | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_precision(self) -> "ModelConfig":
+        if self.precision_tolerance and self.precision == "fp32":
+            raise ValueError("precision_tolerance needs a precision of fp16 or int8")
+        return self
 
 
 class _NoDuplicatesLoader(yaml.SafeLoader):

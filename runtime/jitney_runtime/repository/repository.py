@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, NotFoundError, NotReadyError, quote, suggest
-from jitney_runtime.loading import LoadOptions, load
+from jitney_runtime.errors import JitneyError, LoadError, NotFoundError, NotReadyError, quote, suggest
+from jitney_runtime.loading import load
 from jitney_runtime.repository.sources import Source
 
 State = Literal["loading", "ready", "unavailable"]
@@ -23,7 +24,11 @@ class Entry:
 
     @property
     def state(self) -> State:
-        return "ready" if self.engine else "unavailable" if self.failure else "loading"
+        return "unavailable" if self.problem else "ready" if self.engine else "loading"
+
+    @property
+    def problem(self) -> str | None:
+        return self.failure or ("it has failed, and needs a restart" if self.engine and self.engine.fault else None)
 
     def ready_engine(self) -> Engine:
         if self.engine is None:
@@ -35,22 +40,40 @@ class Repository:
     def __init__(self, sources: Sequence[Source], options: LoadOptions) -> None:
         self.entries = {source.name: Entry(source) for source in sources}
         # The models share the cores, so that together they never start more threads than the process may run.
-        self._options = replace(options, threads=max(1, options.threads // max(1, len(sources))))
+        graphs = sum(not source.path.is_dir() for source in sources)
+        self._options = replace(options, threads=max(1, options.threads // max(1, graphs)))
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.entries) and all(entry.engine for entry in self.entries.values())
+        return bool(self.entries) and all(entry.state == "ready" for entry in self.entries.values())
+
+    @property
+    def engines(self) -> list[Engine]:
+        return [entry.engine for entry in self.entries.values() if entry.engine]
 
     def load_all(self) -> None:
         """Blocks, so never call it on the event loop. One model's failure leaves the others alone."""
         for entry in self.entries.values():
-            try:
-                entry.engine = load(entry.source, self._options)
-            except JitneyError as error:
-                entry.failure = str(error)
-            except Exception as error:
-                log.exception("loading failed unexpectedly", extra={"model": entry.source.name})
-                entry.failure = f"{type(error).__name__}: {error}"
+            self._load(entry, ())
+
+    def _load(self, entry: Entry, needed_by: tuple[str, ...]) -> None:
+        chain = (*needed_by, entry.source.name)
+
+        def find_model(name: str, version: str | None) -> Engine:
+            if name in chain:
+                raise LoadError(f"pipelines form a cycle: {' -> '.join([*chain, name])}")
+            self._load(step := self.entry(name, version), chain)
+            return step.ready_engine()
+
+        if entry.state != "loading":
+            return
+        try:
+            entry.engine = load(entry.source, self._options, find_model)
+        except JitneyError as error:
+            entry.failure = str(error)
+        except Exception as error:
+            log.exception("loading failed unexpectedly", extra={"model": entry.source.name})
+            entry.failure = f"{type(error).__name__}: {error}"
 
     def entry(self, name: str, version: str | None = None) -> Entry:
         entry = self.entries.get(name)

@@ -17,7 +17,7 @@ _SIDE_FILES = ("model.yaml", "model.yml", "labels.txt", "config.pbtxt", "config.
 class Source:
     name: str
     version: str
-    path: Path  # the .onnx file, or the model's folder if that has a problem
+    path: Path  # the .onnx file, or the model's folder if it has none
     folder: Path | None = None  # where model.yaml and labels.txt would be
     problem: str | None = None  # why it cannot be loaded, if that is already known
     hub_address: str | None = None  # where to download it from; `path` is not known until then
@@ -83,6 +83,7 @@ def _sources_at(path: Path) -> list[Source]:
     sources = [
         source for entry in _entries(path) if (source := _entry_of_repository(entry)) and entry.name != "lost+found"
     ]
+    sources = sources or list(filter(None, [_pipeline_folder(path)]))
     if not sources:
         raise LoadError(f"{path} holds no model: expected model.onnx, <version>/model.onnx, or .onnx files")
     return sources
@@ -92,7 +93,7 @@ def _entry_of_repository(entry: Path) -> Source | None:
     if not entry.is_dir():
         return Source(entry.stem, "1", entry) if _is_onnx(entry) else None
     try:
-        return _model_folder(entry, any_file_name=True)
+        return _model_folder(entry, any_file_name=True) or _pipeline_folder(entry)
     except OSError as error:
         return Source(entry.name, "1", entry, problem=f"cannot read {error.filename}: {error.strerror}")
 
@@ -114,6 +115,11 @@ def _model_folder(folder: Path, any_file_name: bool) -> Source | None:
         problem = f"{folder} holds {len(files)} .onnx files; name the one to serve model.onnx"
         return Source(folder.name, "1", folder, problem=problem)
     return None
+
+
+def _pipeline_folder(folder: Path) -> Source | None:
+    has_settings = any(entry.name.lower() in ("model.yaml", "model.yml", "config.pbtxt") for entry in _entries(folder))
+    return Source(folder.name, "1", folder, folder) if has_settings else None
 
 
 def _is_hub_layout(folder: Path, inner: Path) -> bool:

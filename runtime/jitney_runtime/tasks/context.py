@@ -7,7 +7,7 @@ from jitney_runtime.assembly import Blueprint, assemble
 from jitney_runtime.batching.candidates import Candidate
 from jitney_runtime.batching.samples import Packed
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
+from jitney_runtime.engine import GraphEngine
 from jitney_runtime.errors import LoadError, quote, suggest
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.files import Graph
@@ -20,7 +20,7 @@ from jitney_runtime.repository.sources import Source
 @dataclass(frozen=True)
 class Context:
     blueprint: Blueprint
-    engine: Engine  # serves the model's own tensors
+    engine: GraphEngine  # serves the model's own tensors
     graph: Graph
 
     @property
@@ -60,7 +60,7 @@ class Context:
             raise LoadError(f"it needs one output with {needed}, and the model has {len(possible)}{repair}")
         return by_name[chosen] if chosen else possible[0]
 
-    def assemble(self, editor: Editor, *packed: Packed) -> Engine:
+    def assemble(self, editor: Editor, *packed: Packed) -> GraphEngine:
         """An engine for the edited graph. It batches only if the model itself does, and is checked afresh."""
         layout = self.engine.report.layout
         if layout and layout.fixed_rows:
@@ -74,15 +74,15 @@ class Context:
         for each in packed:
             axes |= {each.table: 0, **dict.fromkeys(each.data)}
         batching = self.config.batching if layout else BatchingConfig(enabled=False)
-        config = ModelConfig(batching=batching)
+        config = ModelConfig(batching=batching, tf32=self.config.tf32)
         prepared = Prepared(graph, signature, {})
         changes: dict[str, Any] = {"config": config, "prepared": prepared, "packed": packed, "notes": ()}
         engine, _ = assemble(replace(self.blueprint, candidate=Candidate(axes), **changes))
-        engine.batcher.stats = self.engine.batcher.stats
+        engine.stats = engine.batcher.stats = self.engine.stats
         return engine
 
 
-def try_once(engine: Engine) -> Tensors:
+def try_once(engine: GraphEngine) -> Tensors:
     """The outputs for one valid row, which show the sizes that a graph leaves open."""
     if engine.report.example is None:
         raise LoadError("the model fails on every trial input")

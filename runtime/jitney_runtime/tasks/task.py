@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
+from jitney_runtime.engine import GraphEngine
 from jitney_runtime.tasks.pictures import PictureReader
 from jitney_runtime.tasks.sparse_rows import SparseReader
 from jitney_runtime.tasks.tokenizing import TextReader
@@ -34,6 +34,6 @@ class Head(Protocol):
 class Task:
     name: str
     reader: TextReader | PictureReader | SparseReader
-    engine: Engine
+    engine: GraphEngine
     head: Head | None  # None: the answer is the model's own outputs
     details: list[str]  # the settings in force, and where they came from

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from rich import box
@@ -43,6 +44,9 @@ def as_json(entry: Entry) -> dict[str, Any]:
         "device": report.device,
         "threads": report.threads,
         "runner": report.runner,
+        "tf32": report.tf32,
+        "precision": asdict(report.precision) if report.precision else None,
+        "steps": report.steps,
         "inputs": [_tensor(spec, layout.input_axes if layout else {}) for spec in report.signature.inputs.values()],
         "outputs": [_tensor(spec, layout.output_axes if layout else {}) for spec in report.signature.outputs.values()],
         "labels": report.labels,
@@ -70,11 +74,12 @@ def _row(entry: Entry) -> list[list[str]]:
         return [name, ["unavailable"], [], [str(entry.failure)]]
     report = entry.engine.report
     device = [report.device, f"{report.threads} thread{'s' * (report.threads > 1)}", f"{report.runner} runner"]
+    device = [report.device] if report.steps else device + ["TF32"] * report.tf32
     signature = [f"in  {spec}" for spec in report.signature.inputs.values()]
     signature += [f"out {spec}" for spec in report.signature.outputs.values()]
     if task := entry.engine.task:
         signature += ["", f"task {task.name}", *_task_details(entry.engine)]
-    return [name, device, signature, [*_batching(report), *report.notes]]
+    return [name, device, signature, [*_batching(report), *map(str, filter(None, [report.precision])), *report.notes]]
 
 
 def _task_details(engine: Engine) -> list[str]:
@@ -87,6 +92,8 @@ def _task_details(engine: Engine) -> list[str]:
 
 def _batching(report: Report) -> list[str]:
     lines = [f"{report.verdict}: {report.reason}"]
+    if report.steps:
+        return [*lines, *report.steps]
     if layout := report.layout:
         size = "short batches are filled to" if layout.fixed_rows else "up to"
         lines.append(f"{size} {layout.fixed_rows or report.limits.max_rows} rows")

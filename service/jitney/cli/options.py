@@ -21,7 +21,13 @@ Models = Annotated[
 
 def flag(setting: str) -> Any:
     field = Settings.model_fields[setting]
-    default = False if field.default is None else str(field.default).lower()
+    default = (
+        False
+        if field.default is None
+        else str(field.default).lower()
+        if isinstance(field.default, bool)
+        else str(field.default)
+    )
     return typer.Option(help=field.description, show_default=default)
 
 

@@ -30,6 +30,9 @@ def serve(
     max_queue_rows: Annotated[int | None, flag("max_queue_rows")] = None,
     max_queue_bytes: Annotated[int | None, flag("max_queue_bytes")] = None,
     max_queue_seconds: Annotated[float | None, flag("max_queue_seconds")] = None,
+    max_run_seconds: Annotated[float | None, flag("max_run_seconds")] = None,
+    memory_reserve_bytes: Annotated[int | None, flag("memory_reserve_bytes")] = None,
+    report_folder: Annotated[str | None, flag("report_folder")] = None,
 ) -> None:
     """Serve models over HTTP. Each option can also be set in the environment: --port as JITNEY_PORT."""
     settings = read_settings(locals())

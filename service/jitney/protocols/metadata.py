@@ -1,5 +1,6 @@
 """What the protocol, and Triton's extensions, say about a model."""
 
+import re
 from typing import Any
 
 from pydantic import BaseModel
@@ -61,7 +62,8 @@ def model_config(report: Report) -> dict[str, Any]:
         data_type = "TYPE_STRING" if spec.datatype.name == "BYTES" else f"TYPE_{spec.datatype.name}"
         return {"name": spec.name, "data_type": data_type, "dims": _shape(spec)[int(is_batch_first) :]}
 
-    gpus = [int(report.device.removeprefix("cuda:"))] if report.device.startswith("cuda") else []
+    gpus = sorted({int(number) for number in re.findall("cuda:([0-9]+)", report.device)})
+    instances = 1 if report.steps else max(1, len(report.device.split(", ")) // max(len(gpus), 1))
     config: dict[str, Any] = {
         "name": report.name,
         "platform": PLATFORM,
@@ -69,7 +71,7 @@ def model_config(report: Report) -> dict[str, Any]:
         "max_batch_size": report.limits.max_rows if is_batch_first else 0,
         "input": [describe(spec) | {"optional": spec.optional} for spec in signature.inputs.values()],
         "output": [describe(spec) for spec in signature.outputs.values()],
-        "instance_group": [{"kind": "KIND_GPU" if gpus else "KIND_CPU", "count": 1, "gpus": gpus}],
+        "instance_group": [{"kind": "KIND_GPU" if gpus else "KIND_CPU", "count": instances, "gpus": gpus}],
     }
     if report.sequence:
         config["sequence_batching"] = {"max_sequence_idle_microseconds": int(report.sequence.idle_seconds * 1e6)}

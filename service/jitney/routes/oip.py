@@ -24,9 +24,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     def statistics_of(engine: Engine) -> dict[str, Any]:
         counts = service.counts[engine.report.name]
-        return metadata.model_statistics(
-            engine.report, engine.batcher.stats, counts.success_seconds, counts.failure_seconds
-        )
+        return metadata.model_statistics(engine.report, engine.stats, counts.success_seconds, counts.failure_seconds)
 
     @model_route("POST", "/infer", openapi_extra=openapi.INFER_BODY, responses=openapi.INFER_RESPONSES)
     async def infer(model: str, request: Request) -> Response:
@@ -36,15 +34,19 @@ def add_routes(router: APIRouter, service: Service) -> None:
     async def server_metadata() -> metadata.ServerMetadata:
         return metadata.ServerMetadata(name="jitney", version=__version__, extensions=metadata.EXTENSIONS)
 
-    @router.get("/v2/health/live")
+    @router.get("/v2/health/live", responses=openapi.ERRORS)
     async def server_live() -> dict[str, bool]:
+        if broken := [engine.report.name for engine in service.repository.engines if engine.fault]:
+            raise NotReadyError(
+                f"the server needs a restart, because {quote_all(broken)} failed; its log has the cause"
+            )
         return {"live": True}
 
     @router.get("/v2/health/ready", responses=openapi.ERRORS)
     async def server_ready() -> dict[str, bool]:
         if service.draining:
             raise NotReadyError("the server is shutting down")
-        if waiting := [name for name, entry in service.repository.entries.items() if entry.engine is None]:
+        if waiting := [name for name, entry in service.repository.entries.items() if entry.state != "ready"]:
             raise NotReadyError(f"not every model is ready: {quote_all(waiting)}")
         return {"ready": True}
 
@@ -59,7 +61,9 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @model_route("GET", "/ready")
     async def model_ready(model: str, request: Request) -> dict[str, str | bool]:
-        return {"name": engine_of(model, request).report.name, "ready": True}
+        if engine_of(model, request).fault:
+            raise NotReadyError("the model has failed, and needs a restart")
+        return {"name": model, "ready": True}
 
     @model_route("GET", "/config")
     async def model_config(model: str, request: Request) -> dict[str, Any]:

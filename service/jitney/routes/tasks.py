@@ -69,9 +69,9 @@ def add_routes(router: APIRouter, service: Service) -> None:
         status = {
             "version": entry.source.version,
             "state": {"ready": "AVAILABLE", "loading": "LOADING", "unavailable": "END"}[entry.state],
-            "status": {"error_code": "UNAVAILABLE" if entry.failure else "OK", "error_message": entry.failure or ""},
+            "status": {"error_code": "UNAVAILABLE" if entry.problem else "OK", "error_message": entry.problem or ""},
         }
-        readiness = {"name": model, "ready": entry.engine is not None}
+        readiness = {"name": model, "ready": entry.state == "ready"}
         return {"model_version_status": [status], **readiness, **_as_openai_model(model, service)}
 
 

@@ -39,7 +39,7 @@ def _usual_type(step: Step) -> int:
     op = step.node.op_type
     if op.endswith("Regressor") or op in ("Normalizer", "Scaler"):
         return int(TensorProto.FLOAT)
-    return step[0].elem_type if op in SAME_SHAPE or op in ("Imputer", "ArrayFeatureExtractor") else 0
+    return step[0].elem_type if op in SAME_SHAPE or op in ("Imputer", "ArrayFeatureExtractor", "MatMulNBits") else 0
 
 
 def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
@@ -175,6 +175,7 @@ _RULES: dict[str, Callable[[Step], Shape]] = {
     "Flatten": _flatten,
     **dict.fromkeys(["Imputer", "Normalizer", "Scaler"], _same),
     "LinearRegressor": lambda step: (step[0].dims[0], step.attribute("targets", 1)),
+    "MatMulNBits": lambda step: (*step[0].dims[:-1], step.attribute("N")),
     "SVMRegressor": lambda step: (step[0].dims[0], 1),
     "TreeEnsembleRegressor": lambda step: (step[0].dims[0], step.attribute("n_targets", 1)),
     "ArrayFeatureExtractor": lambda step: (*(step[0].dims[:-1] or (1,)), sizes.product(step[1].dims)),

@@ -1,0 +1,49 @@
+"""What a pipeline costs: two steps, each the small MLP's size, against the small MLP alone."""
+
+import shutil
+
+import onnx
+from onnx import helper
+
+from benchmarks import servers, workloads
+from benchmarks.bare import Bare
+from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load, turns
+from benchmarks.paths import BUILD
+from benchmarks.results import Figure, Result, Target
+
+STEPS = "pipeline:\n- {model: first, outputs: {y: between}}\n- {model: second, inputs: {x: between}}\n"
+
+
+def pipeline(plan: Plan) -> Result:
+    workload, folder = workloads.small_mlp(BUILD), BUILD / "pipeline"
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / workload.model.stem).mkdir(parents=True)
+    (folder / workload.model.stem / "model.yaml").write_text(STEPS)
+    shutil.copy(workload.model, folder / "second.onnx")
+    onnx.save(_passing_its_input_on(onnx.load(workload.model)), folder / "first.onnx")
+    figures = {"one model": Figure("req/s"), "two steps": Figure("req/s")}
+    with servers.jitney(workload.model) as alone, servers.jitney(folder) as chained:
+        started = dict(zip(figures, (alone, chained), strict=True))
+        for server in started.values():
+            check_and_warm_up(server, workload, Bare(workload), CLIENTS)
+        for name in turns(list(figures), plan.rounds):
+            run = load(started[name], workload, CLIENTS, plan.seconds)
+            figures[name].add(run.per_second, run.non_200, run.socket_errors)
+    ratio = figures["two steps"].median / figures["one model"].median
+    flaw = "requests failed" if any(figure.errors for figure in figures.values()) else ""
+    return Result(figures, [Target("two steps / one model", ratio, ">=", 0.333, flaw)])
+
+
+def _passing_its_input_on(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Does all the MLP's work, then gives its input plus zero, so that the pipeline's answer can be checked."""
+    graph = model.graph
+    graph.node[-1].output[0] = "scores"
+    graph.node.extend(
+        [
+            helper.make_node("ReduceMax", ["scores"], ["best"], axes=[1]),
+            helper.make_node("Sub", ["best", "best"], ["zero"]),
+            helper.make_node("Add", ["x", "zero"], ["y"]),
+        ]
+    )
+    graph.output[0].type.CopyFrom(graph.input[0].type)
+    return model

@@ -1,0 +1,34 @@
+"""ONNX's own inference of types and shapes, without reading the weights."""
+
+import contextlib
+import math
+
+import onnx
+from onnx import TensorProto, ValueInfoProto, helper
+
+LARGEST_SHAPE_TENSOR = 64
+
+
+def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
+    """Each tensor of the main graph whose type is known. Inference serialises its model, so it is given a light one."""
+    graph = model.graph
+    declared = {value.name for value in graph.input}
+    small = [
+        tensor
+        for tensor in graph.initializer
+        if math.prod(tensor.dims) <= LARGEST_SHAPE_TENSOR and tensor.data_location != TensorProto.EXTERNAL
+    ]
+    declared.update(tensor.name for tensor in small)
+    weights = [
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in graph.initializer
+        if tensor.name not in declared
+    ]
+    light = helper.make_graph(
+        graph.node, "light", [*graph.input, *weights], graph.output, small, value_info=graph.value_info
+    )
+    skeleton = helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
+    # If it fails, onnxruntime will say what is wrong with the graph.
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
+    return {value.name: value for value in (*light.value_info, *light.output, *graph.output) if value.HasField("type")}
