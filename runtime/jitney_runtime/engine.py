@@ -30,6 +30,7 @@ class Engine(ABC):
 
     sequences: Sequences | None = None
     task: "Task | None" = None
+    why_no_task: str | None = None  # if its files suggested one
 
     def __init__(self, report: Report, stats: ModelStats) -> None:
         self.report = report

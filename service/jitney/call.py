@@ -1,8 +1,11 @@
 """One inference request, from its headers to its reply. Both lanes take these same steps, in this order."""
 
+import asyncio
 import logging
 import re
+from collections.abc import Callable
 from time import perf_counter
+from typing import TypeVar
 
 from jitney.failures import classify, error_reply, message_of
 from jitney.protocols import compression
@@ -14,6 +17,9 @@ from jitney_runtime.errors import JitneyError, TooLargeError, shorten
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
 HUNG_UP = 499
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 _is_fit_id = re.compile(rb"[\x20-\x7e]{1,128}").fullmatch
 
@@ -50,6 +56,9 @@ class Call:
         limit = self._service.settings.max_body_bytes
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
+
+    def off_the_loop(self, work: Callable[[A], R], argument: A) -> "asyncio.Future[R]":
+        return asyncio.get_running_loop().run_in_executor(self._service.pools.get(self._model), work, argument)
 
     def inflate(self, body: bytes) -> bytes:
         """This and the next two are safe on any thread."""

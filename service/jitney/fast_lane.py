@@ -76,7 +76,7 @@ class _Cycle:
         if isinstance(result, Exception):
             self.lane.respond(self, call.fail(result))
         elif not is_small([result]):
-            self.ticket = self.lane.loop.run_in_executor(None, call.encode, [result])
+            self.ticket = call.off_the_loop(call.encode, [result])
             self.ticket.add_done_callback(self._on_encoded)
         else:
             try:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -11,6 +12,7 @@ from jitney.failures import OUTCOMES
 from jitney.logs import Throttle
 from jitney.protocols.wire import Decoder, WireFormat
 from jitney.settings import Settings
+from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.engine import Engine
 from jitney_runtime.repository.memory_reports import MemoryReports
@@ -38,6 +40,9 @@ class Service:
             find_sources(models or [Path(str(files("jitney") / "examples"))]), settings.load_options(reports.write)
         )
         self.counts = {name: RequestCounts() for name in self.repository.entries}
+        # Each model has its own threads for decoding and encoding, so that one's slow requests hold up no other's.
+        threads = max(2, settings.threads or usable_cores())
+        self.pools = {name: ThreadPoolExecutor(threads, "jitney-codec") for name in self.repository.entries}
         self.unknown_model_counts = RequestCounts()
         self.started_at = int(time.time())
         self.draining = False

@@ -61,7 +61,7 @@ def test_models_that_share_a_device_take_turns(folder, lane):
         backlog = [server.connect().send(post_bytes("a", body_of(rows(faults.SLOW, 16)))) for _ in range(6)]
         queued(server, "a", 5)
         assert server.infer("b", rows(1))["y"][0, 0] == 1
-        assert 1 <= server.stats("a")["execution_count"] <= 3
+        assert server.metric("jitney_queue_requests", model="a") >= 3  # it did not wait for the backlog
         for connection in backlog:
             connection.close()
 

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import numpy as np
 import pytest
-from PIL import Image
+from onnx.helper import set_model_props
+from PIL import Image, PngImagePlugin
 
 from jitney_runtime import LoadError
 from tests.support.docs import curl_lines, run_curl
+from tests.support.graphs import graph
 from tests.support.servers import run_jitney, serving
 from tests.support.task_models import b64, colour_classifier, detector, file_of, photo, picture_echo, with_files
 
@@ -61,10 +63,18 @@ def oriented(number):
     return file_of(stored, "JPEG", exif=exif, quality=100, subsampling=0)
 
 
+# Orientation 6, and a resolution stored as text.
+ODD_EXIF = b"Exif\0\0II*\0" + struct.pack("<IHHHIIHHI4sI", 8, 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
 GREY = photo().convert("L")
 AS_PEOPLE_SEND_THEM = {
     **{f"orientation {number}": (oriented(number), photo()) for number in range(1, 9)},
     **{kind: (file_of(photo(), kind, lossless=True), photo()) for kind in ("PNG", "WEBP", "BMP", "TIFF")},
+    "a malformed tag beside the orientation": (
+        file_of(photo().transpose(Image.Transpose.ROTATE_90), "JPEG", exif=ODD_EXIF, quality=100, subsampling=0),
+        photo(),
+    ),
+    "junk EXIF": (file_of(photo(), exif=b"junk" * 9), photo()),
+    "a turned TIFF": (file_of(photo().transpose(Image.Transpose.ROTATE_90), "TIFF", tiffinfo={0x0112: 6}), photo()),
     "grey": (file_of(GREY), GREY.convert("RGB")),
     "grey with alpha": (file_of(GREY.convert("LA")), GREY.convert("RGB")),
     "16-bit grey": (file_of(Image.fromarray(np.asarray(GREY).astype("u2") * 257)), GREY.convert("RGB")),
@@ -258,6 +268,8 @@ def test_a_model_may_take_bgr_bytes_or_halves_channels_last(open_model, kind):
         (colour_classifier(), {"image": {"size": 20}}, {}, r"\[20, 20\].*do not fit"),
         (colour_classifier(), {"task": "classify-image"}, {"about": {"id2label": {"0": "a"}}}, "1 labels.*3 classes"),
         (colour_classifier(), {"task": "classify-image"}, {"preprocessor_config": {"resample": 0}}, "resample 0"),
+        (colour_classifier(), {"task": "classify-image"}, {"preprocessor_config": {"include_top": True}}, "of its own"),
+        (detector(output0=np.zeros((300, 6))), {"task": "detect"}, {"labels": ["face"]}, "finished detections"),
         (colour_classifier(), {"image": {"std": 0}}, {}, "image.std"),
         (detector(scores=SCORES, boxes=BOXES), {"task": "detect"}, {"labels": ["a"]}, "1 labels.*3 classes"),
         (detector(scores=SCORES, boxes=BOXES), {"image": {"fit": "crop"}}, {}, "would hide part"),
@@ -267,3 +279,23 @@ def test_a_model_may_take_bgr_bytes_or_halves_channels_last(open_model, kind):
 def test_settings_that_do_not_fit_the_model_are_refused(load_engine, model, config, files, words):
     with pytest.raises(LoadError, match=words):
         load_engine(model, config, **files)
+
+
+def test_metadata_and_answers_that_inflate_are_bounded(open_model):
+    comments = PngImagePlugin.PngInfo()
+    for number in range(30):
+        comments.add_text(str(number), "a" * 10**6, zip=True)
+    client = open_model(picture_echo("[N, 3, 224, 224]"), LEVELS)
+    for items, words in (([file_of(photo(), pnginfo=comments)] * 9, "metadata"), ([file_of(photo())] * 300, "answers")):
+        reply = client.post("/v1/models/m:predict", json={"instances": [*map(b64, items)]})
+        assert (reply.status_code, words in reply.json()["error"]) == (413, True)
+
+
+def test_a_yolo_classifier_gets_its_own_preprocessing_and_no_second_softmax(open_model):
+    nodes = (
+        "p = GlobalAveragePool(x)  f = Flatten(p)  s = Softmax(f)  q = QuantizeLinear(s, k)  y = DequantizeLinear(q, k)"
+    )
+    model = graph(f"(float[N, 3, 16, 16] x) => (float[N, 3] y) {{ {nodes} }}", k=1 / 255)
+    set_model_props(model, {"task": "classify", "imgsz": "[16, 16]", "names": str(dict(enumerate(COLOURS)))})
+    reply = open_model(model).post("/v1/models/m:predict", content=file_of(Image.new("RGB", (9, 9), "blue")))
+    assert reply.json()["predictions"][0][0] == {"label": "blue", "score": pytest.approx(np.e / (np.e + 2), abs=0.005)}

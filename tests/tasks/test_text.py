@@ -1,3 +1,4 @@
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,10 +6,13 @@ import numpy as np
 import pytest
 
 from jitney_runtime import LoadError
+from jitney_runtime.datatypes import FP32
+from jitney_runtime.graph.signature import TensorSpec
+from jitney_runtime.tasks.tokenizing import TextReader
 from tests.support.docs import curl_lines, run_curl
 from tests.support.graphs import graph, noise, solo
 from tests.support.servers import run_jitney, serving, wait_for
-from tests.support.task_models import encoder, text_scorer, token_inputs, with_files
+from tests.support.task_models import encoder, text_scorer, token_inputs, tokenizer, with_files
 
 TEXTS = ["A shared taxi", "", "what is a jitney, a bird? " * 3, "good"]
 MOODS = {"id2label": {"0": "sad", "1": "calm", "2": "glad"}}
@@ -250,3 +254,31 @@ def test_a_task_that_cannot_be_honoured_is_a_note_if_guessed_and_an_error_if_ask
 def test_no_task_setting_is_ignored(load_engine, config, words):
     with pytest.raises(LoadError, match=words):
         load_engine(encoder(), config, about={"max_position_embeddings": 64})
+
+
+def test_pairs_are_cut_as_the_tokenizer_would_cut_them(tmp_path):
+    reference = tokenizer()
+    reference.save(str(tmp_path / "tokenizer.json"))
+    for limit in (10, 11):
+        reader = TextReader(tmp_path / "tokenizer.json", [TensorSpec("input_ids", FP32, (-1, -1))], limit, True, False)
+        reference.enable_truncation(limit)
+        for first, second in itertools.product(range(12), repeat=2):
+            pair = ("taxi " * first, "bird " * second)
+            (found,), expected = reader.tokenize([pair], None), reference.encode(*pair)
+            assert (found.ids, found.types) == (expected.ids, expected.type_ids), pair
+
+
+def test_a_long_pair_is_cut_without_keeping_the_rest(server):
+    body = {"query": "a " * 800, "texts": ["bad " * 400] * 200, "truncate": True}
+    assert len(server.request("POST", "/rerank", body).json()) == 200
+
+
+def test_callers_are_told_why_a_guessed_task_is_missing(open_model):
+    client = open_model(
+        encoder(), config_sentence_transformers={"default_prompt_name": "query"}, about={"architectures": 5}
+    )
+    for path, body in (
+        ("/v1/models/m:predict", {"instances": ["a"]}),
+        ("/v1/embeddings", {"model": "m", "input": "a"}),
+    ):
+        assert "has a default prompt" in client.post(path, json=body).json()["error"]

@@ -6,11 +6,13 @@ from typing import Any
 
 from jitney_runtime.batching.policy import Policy
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import InvalidRequestError, JitneyError
+from jitney_runtime.errors import InvalidRequestError, JitneyError, TooLargeError
 from jitney_runtime.request import Cancellable, Enqueue, Request, Result
 
 # Enough waiting rows to fill batches with similar lengths, and few enough that a newcomer soon runs.
 BATCHES_KEPT_WAITING = 3
+# A small item can have a large answer, and all are held until the last is done.
+MAX_ANSWER_BYTES = 2**27
 
 
 class FanOut:
@@ -30,6 +32,7 @@ class FanOut:
         self._running: dict[int, Cancellable] = {}
         self._answers: list[Tensors] = [{}] * len(requests)
         nbytes = sum(array.nbytes for request in requests for array in request.inputs.values())
+        self._answer_bytes = 0
         self._held_bytes: int | None = None
         try:
             self._send_next(admitted=False)
@@ -66,7 +69,10 @@ class FanOut:
             outcome = _at(position, result) if isinstance(result, InvalidRequestError) else result
         else:
             self._answers[position] = result
+            self._answer_bytes += sum(array.nbytes for array in result.values())
             try:
+                if self._answer_bytes > MAX_ANSWER_BYTES:
+                    raise TooLargeError(f"the answers are over the limit of {MAX_ANSWER_BYTES} bytes; send fewer items")
                 self._top_up()
                 if self._running:
                     return

@@ -19,6 +19,7 @@ SIDE_FILES = (
     "tokenizer_config.json",
     "preprocessor_config.json",
     "modules.json",
+    "config_sentence_transformers.json",
     "sentence_bert_config.json",
     "1_Pooling/config.json",
 )

@@ -38,7 +38,8 @@ def open_task(context: Context) -> Task | None:
     except LoadError as error:
         if config.task or given:
             raise LoadError(f"task {name or 'none'}: {error}") from error
-        context.engine.report.notes.append(f"tensors only; not served as {name or 'a task'}: {error}")
+        context.engine.why_no_task = f"tensors only; not served as {name or 'a task'}: {error}"
+        context.engine.report.notes.append(context.engine.why_no_task)
         return None
 
 

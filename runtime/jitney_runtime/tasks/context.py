@@ -1,5 +1,6 @@
 """What a task is built from: the loaded model, and the files beside it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +45,17 @@ class Context:
         return found or {}
 
     def architecture_is(self, suffix: str) -> bool:
-        return any(suffix in str(name) for name in self.settings("config.json").get("architectures") or ())
+        return suffix in str(self.settings("config.json").get("architectures"))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.graph.proto.metadata_props}
+
+    @property
+    def trained_size(self) -> dict[str, list[int]]:
+        """The picture size that Ultralytics' exporter records, as a setting."""
+        sides = [int(side) for side in re.findall("[0-9]{1,5}", self.metadata.get("imgsz", ""))]
+        return {"size": sides} if len(sides) == 2 else {}
 
     def float_outputs(self, rank: int) -> list[TensorSpec]:
         specs = self.signature.outputs.values()

@@ -81,10 +81,9 @@ class Detector:
 
 
 def is_detector(context: Context) -> bool:
-    metadata = {entry.key: entry.value for entry in context.graph.proto.metadata_props}
     outputs = context.float_outputs(3)
     if len(outputs) == len(context.signature.outputs) == 1:
-        return metadata.get("task") == "detect" or "yolo" in context.source.name.lower()
+        return context.metadata.get("task") == "detect" or "yolo" in context.source.name.lower()
     return len(outputs) == 2 and any("box" in spec.name.lower() for spec in outputs)
 
 
@@ -92,7 +91,7 @@ def open_detect(context: Context) -> Task:
     config, names = context.config.detection or DetectionConfig(), [spec.name for spec in context.float_outputs(3)]
     if len(names) not in (1, 2):
         raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
-    usual = (YOLO, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")
+    usual = (YOLO | context.trained_size, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")
     editor, reader, settings = preprocessing.attach(context, *usual)
     if settings.fit not in ("stretch", "letterbox"):
         raise LoadError(f"the fit {settings.fit} would hide part of the picture; set image.fit to stretch or letterbox")
@@ -174,7 +173,7 @@ def _yolo(context: Context, config: DetectionConfig, editor: Editor, trial: Tens
         raise LoadError("YOLO's output has no background class, and needs no activation")
     labels, (_, first, second) = find_labels(context), values.shape
     count = len(labels.names)
-    if second == 6 and first <= MOST_SELECTED and count != 1:
+    if (second == 6 and first <= MOST_SELECTED) or context.metadata.get("end2end") == "True":
         raise LoadError(f"an output of shape {list(values.shape)} holds finished detections; export the raw ones")
     # YOLOv8 and later give [4 + classes, boxes]. YOLOv5 and 7 give [boxes, 5 + classes], with a score for "an object".
     is_transposed = (

@@ -1,9 +1,13 @@
 """classify-image, and pictures into any other model."""
 
+from typing import Any
+
 from jitney_runtime.tasks import preprocessing
 from jitney_runtime.tasks.context import Context, try_once
 from jitney_runtime.tasks.scores import open_classifier
 from jitney_runtime.tasks.task import Task
+
+YOLO_CLASSIFIER = {"fit": "crop", "divide_by": 255, "mean": 0, "std": 1}
 
 
 def open_classify(context: Context) -> Task:
@@ -12,7 +16,10 @@ def open_classify(context: Context) -> Task:
         spec for spec in context.float_outputs(4) if spec.shape and spec.shape[2:] == (1, 1)
     ]
     output = context.choose_output(possible, ("logits",), "a row of scores")
-    editor, reader, settings = preprocessing.attach(context, preprocessing.IMAGENET, "ImageNet's")
+    usual: tuple[dict[str, Any], str] = (preprocessing.IMAGENET, "ImageNet's")
+    if context.metadata.get("task") == "classify" and (trained := context.trained_size):
+        usual = (YOLO_CLASSIFIER | trained | {"shortest_edge": min(trained["size"])}, "YOLO's")
+    editor, reader, settings = preprocessing.attach(context, *usual)
     editor.keep_outputs({output.name: output.datatype.onnx_type})
     engine = context.assemble(editor, reader.packed)
     head = open_classifier(context, output.name, try_once(engine))

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 # One request's pictures together may have this many times the limit on one.
 PICTURES_AT_THE_LIMIT = 3
+# A PNG's comments are compressed, so a tiny file can hold far more of them than of pixels.
+MAX_TEXT_BYTES = 2**27
+ORIENTATION_TAG = 0x0112
+_TURNS = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -28,25 +36,23 @@ class PictureReader:
 
     def read(self, files: Sequence[bytes], max_megapixels: float) -> list[Tensors]:
         """Every size is checked before any picture is decoded."""
-        from PIL import Image
-
-        pictures = []
+        total, limit, text_bytes = 0.0, PICTURES_AT_THE_LIMIT * max_megapixels, _TextBudget()
         for position, file in enumerate(files):
-            with _blamed_on(position):
-                pictures.append(picture := Image.open(io.BytesIO(file), formats=FORMATS))
-            if picture.width * picture.height > max_megapixels * 1e6:
-                size = f"{picture.width}x{picture.height}"
-                raise TooLargeError(f"picture {position} is {size}, and the limit is {max_megapixels:g} megapixels")
-        total, limit = sum(each.width * each.height for each in pictures) / 1e6, PICTURES_AT_THE_LIMIT * max_megapixels
+            with _opened(file, position, text_bytes) as picture:
+                width, height = picture.size
+            if width * height > max_megapixels * 1e6:
+                raise TooLargeError(
+                    f"picture {position} is {width}x{height}, and the limit is {max_megapixels:g} megapixels"
+                )
+            total += width * height / 1e6
         if total > limit:
             raise TooLargeError(
                 f"the pictures have {total:g} megapixels in all, and the limit is {limit:g}; send fewer"
             )
-        tensors = []
-        for position, picture in enumerate(pictures):
-            with _blamed_on(position), picture:
+        tensors, text_bytes = [], _TextBudget()
+        for position, file in enumerate(files):
+            with _opened(file, position, text_bytes) as picture:
                 tensors.append(self._pack([_upright_rgb(picture)]))
-            picture.close()  # frees Pillow's copy
         return tensors
 
     @property
@@ -66,25 +72,37 @@ class PictureReader:
 
 
 def _upright_rgb(picture: "Image.Image") -> Array:
-    from PIL import ImageOps
+    from PIL import Image
 
-    ImageOps.exif_transpose(picture, in_place=True)
+    picture.load()
+    picture.info.pop("transparency", None)
+    # Only this tag is read: cameras' other tags are often malformed, and a picture with unreadable ones is still good.
+    orientation = None
+    with suppress(Exception):
+        orientation = picture.getexif().get(ORIENTATION_TAG)
+    if orientation in _TURNS:
+        picture = picture.transpose(Image.Transpose[_TURNS[orientation]])
     if picture.mode.startswith("I"):
         # Pillow's own conversion would clip 16 bits to 255, and leave the picture white.
         grey = ((np.asarray(picture).astype(np.int32).clip(0, 65535) + 128) // 257).astype(np.uint8)
         return np.repeat(grey[..., None], 3, axis=2)
     if picture.mode == "F":
         raise ValueError("floating-point pixels have no agreed range")
-    picture.info.pop("transparency", None)
     return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
 
+class _TextBudget:
+    left = MAX_TEXT_BYTES
+
+
 @contextmanager
-def _blamed_on(position: int) -> Iterator[None]:
+def _opened(file: bytes, position: int, budget: _TextBudget) -> Iterator["Image.Image"]:
     from PIL import Image, UnidentifiedImageError
 
     try:
-        yield
+        with Image.open(io.BytesIO(file), formats=FORMATS) as picture:
+            yield picture
+            budget.left -= sum(len(value) for value in picture.info.values() if isinstance(value, str | bytes))
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"picture {position} is far over the limit on megapixels") from error
     except UnidentifiedImageError as error:
@@ -93,3 +111,5 @@ def _blamed_on(position: int) -> Iterator[None]:
         ) from error
     except Exception as error:  # a damaged file can raise almost anything inside a decoder
         raise InvalidRequestError(f"picture {position} cannot be decoded: {shorten(str(error), 200)}") from error
+    if budget.left < 0:
+        raise TooLargeError(f"the pictures' metadata inflates to more than the limit of {MAX_TEXT_BYTES} bytes")

@@ -17,6 +17,8 @@ from jitney_runtime.tasks.pictures import PictureReader
 _UNCHANGED = {"divide_by": 1, "mean": 0, "std": 1}
 IMAGENET = {"size": 224, "fit": "crop", "divide_by": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 IMAGENET_CROP_SHARE = 0.875
+# Processors that use the usual keys with another meaning.
+_OWN_METHODS = ("deit", "efficientnet", "levit", "poolformer")
 
 
 @dataclass(frozen=True)
@@ -132,13 +134,20 @@ def _resolve(context: Context, spec: TensorSpec, usual: dict[str, Any], whose: s
 
 
 def _from_transformers(stated: dict[str, Any], owners: dict[str, Any]) -> dict[str, Any]:
+    kind = str(stated.get("image_processor_type") or stated.get("feature_extractor_type")).lower()
+    if kind.startswith(_OWN_METHODS) or stated.get("include_top") or stated.get("rescale_offset"):
+        if not {"fit", "mean", "std"} <= owners.keys():
+            raise ValueError("its processor has steps of its own, so image.fit, mean and std must be given")
+        return {**_UNCHANGED, "divide_by": 255, "fit": owners["fit"]}
+    if stated.get("do_normalize") and "image_mean" not in stated and "mean" not in owners:
+        raise ValueError("it normalises, but leaves the mean to its processor's code")
     resample = stated.get("resample", 2)
     if resample not in (2, 3) and "filter" not in owners:
         raise ValueError(f"resample {resample} is neither bilinear (2) nor bicubic (3)")
     settings = {
         **_UNCHANGED,
         "filter": "bicubic" if resample == 3 else "bilinear",
-        "channels": "bgr" if stated.get("do_flip_channel_order") else "rgb",
+        "channels": "bgr" if stated.get("do_flip_channel_order", stated.get("do_flip_channels")) else "rgb",
     }
     if stated.get("do_rescale", True):
         settings["divide_by"] = round(1 / stated.get("rescale_factor", 1 / 255), 9)

@@ -14,7 +14,7 @@ from jitney_runtime.tasks.context import Context
 from jitney_runtime.tasks.task import Options
 
 DEFAULT_TOP_K = 5
-_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose")
+_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose", "QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Labels:
 def find_labels(context: Context) -> Labels:
     if path := context.source.side_file("labels.txt"):
         return Labels(read_label_lines(path), "labels.txt")
-    metadata = {entry.key: entry.value for entry in context.graph.proto.metadata_props}
+    metadata = context.metadata
     origin = "config.json"
     try:
         by_number = context.settings("config.json").get("id2label")
@@ -55,7 +55,7 @@ def find_activation(context: Context, output: str, scores: Array) -> Activation:
     node = producers.get(output)
     while node is not None and node.op_type in _KEEP_VALUES:
         node = producers.get(node.input[0])
-    if node is not None and node.op_type in ("Softmax", "Sigmoid"):
+    if node is not None and node.op_type.removeprefix("QLinear") in ("Softmax", "Sigmoid"):
         return "none"
     is_multi_label = context.settings("config.json").get("problem_type") == "multi_label_classification"
     return "sigmoid" if is_multi_label or scores.shape[-1] == 1 else "softmax"

@@ -85,7 +85,9 @@ def open_rerank(context: Context) -> Task:
 
 def open_embed(context: Context) -> Task:
     reader, details = _open_reader(context)
-    config = context.config.text or TextConfig()
+    config, pipeline = context.config.text or TextConfig(), context.settings("config_sentence_transformers.json")
+    if pipeline.get("default_prompt_name"):
+        raise LoadError("config_sentence_transformers.json has a default prompt; remove it, and send it in each text")
     named, is_unchanged = context.config.task_output, config.pooling is None and config.normalize is None
     output = named or "sentence_embedding"
     if output in [spec.name for spec in context.float_outputs(2)] and (named or is_unchanged):
@@ -159,7 +161,7 @@ def _pooling(context: Context, config: TextConfig) -> tuple[str, bool, str]:
     if not isinstance(modules, list | None) or not all(isinstance(each, dict) for each in modules or ()):
         raise LoadError("modules.json should hold a list of JSON objects")
     steps = [str(each.get("type")).rpartition(".")[2] for each in modules or ()]
-    if config.pooling is None and (others := set(steps) - {"Transformer", "Pooling", "Normalize"}):
+    if others := set(steps) - {"Transformer", "Pooling", "Normalize"}:
         raise LoadError(f"modules.json has a {min(others)} step that the graph lacks; export the whole pipeline")
     modes = [key.removeprefix("pooling_mode_") for key, on in stated.items() if key.startswith("pooling_mode_") and on]
     mode = "+".join(modes) or str(stated.get("pooling_mode", "mean"))

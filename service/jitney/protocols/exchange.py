@@ -49,7 +49,7 @@ def each_item(items: Iterable[T], read: Callable[[T], R]) -> list[R]:
 def text_task(engine: Engine, name: str) -> tuple[TextReader, Engine, Head]:
     task = engine.task
     if task is None or task.name != name:
-        has = f"its task is {task.name}" if task else "it takes tensors only; `jitney inspect` says more"
+        has = f"its task is {task.name}" if task else f"it takes {engine.why_no_task or 'tensors only'}"
         raise InvalidRequestError(f"model {quote(engine.report.name)} cannot {name}: {has}")
     assert isinstance(task.reader, TextReader) and task.head is not None
     return task.reader, task.engine, task.head

@@ -66,6 +66,14 @@ class PredictDecoder:
         self.is_slow = engine.task is not None and not isinstance(engine.task.reader, SparseReader)
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
+        try:
+            return self._decode(body, headers)
+        except InvalidRequestError as error:
+            if self._engine.why_no_task is None:
+                raise
+            raise type(error)(f"{error} (the model takes {self._engine.why_no_task})") from None
+
+    def _decode(self, body: bytes, headers: Headers) -> JsonExchange:
         task, limit = self._task, self._settings.max_instances
         named = dict(parse_qsl(headers.get(QUERY, b"").decode(errors="replace")))
         content_type = headers.get(b"content-type", b"")
@@ -87,6 +95,8 @@ class PredictDecoder:
             return self._for_rows(items, parameters)
         if task and (items := self._column_for_task(task, envelope.inputs)):
             return self._for_task(task, self._read_for_task(task, items, parameters), parameters, "outputs")
+        if task and isinstance(task.reader, SparseReader) and _STARTS[SparseReader](envelope.inputs):
+            raise InvalidRequestError("send sparse rows as `instances`")
         _options(parameters, ())
         request = scheduled(rows.read_columns(envelope.inputs, self._engine.signature), parameters)
         return JsonExchange(self._engine, [request], lambda answers: {"outputs": rows.write_columns(answers[0])})

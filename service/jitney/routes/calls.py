@@ -2,17 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
-from jitney.call import HUNG_UP, SMALL_BYTES, Call, is_small
+from jitney.call import HUNG_UP, SMALL_BYTES, A, Call, R, is_small
 from jitney.protocols.wire import QUERY, Reply, WireFormat
 from jitney.service import Service
-
-A = TypeVar("A")
-R = TypeVar("R")
 
 
 async def serve_call(
@@ -27,9 +23,9 @@ async def serve_call(
         call.check_size(int(request.headers.get("content-length", 0)))
         body = await _read_body(call, request)
         if b"content-encoding" in headers:
-            body = await asyncio.to_thread(call.inflate, body)
+            body = await call.off_the_loop(call.inflate, body)
         if model_in_body is not None:
-            call.name_model(await _run(model_in_body, body, len(body) > SMALL_BYTES))
+            call.name_model(await _run(call, model_in_body, body, len(body) > SMALL_BYTES))
             call.admit(None, wire_format)
         answering = asyncio.create_task(_answer(call, body))
         del body
@@ -56,15 +52,15 @@ async def _read_body(call: Call, request: Request) -> bytes:
     return b"".join(chunks)
 
 
-async def _run(work: Callable[[A], R], argument: A, is_slow: bool) -> R:
-    return await asyncio.to_thread(work, argument) if is_slow else work(argument)
+async def _run(call: Call, work: Callable[[A], R], argument: A, is_slow: bool) -> R:
+    return await call.off_the_loop(work, argument) if is_slow else work(argument)
 
 
 async def _answer(call: Call, body: bytes) -> Reply:
-    decoded = await _run(call.decode, body, call.decoder.is_slow or len(body) > SMALL_BYTES)
+    decoded = await _run(call, call.decode, body, call.decoder.is_slow or len(body) > SMALL_BYTES)
     del body  # or it would sit in the queue beside its tensors
     answers = await decoded.engine.infer_all(decoded.requests)
-    return await _run(call.encode, answers, not is_small(answers))
+    return await _run(call, call.encode, answers, not is_small(answers))
 
 
 async def _unless_hung_up(answering: "asyncio.Task[Reply]", request: Request) -> Reply:
