@@ -84,7 +84,7 @@ def _load_stages(source: Source, config: ModelConfig, options: LoadOptions, grap
         except LoadError as error:
             raise LoadError(f"stage {quote(stage.name)}: {error}") from error
         steps.append(make_step(stage.name, engine, {name: name for name in engine.signature.inputs}, {}))
-    taken = {name for step in steps for name in step.inputs}
+    taken = {name for step in steps for name in step.inputs}  # not the weights that old graphs list as inputs
     inputs = [value.name for value in graph.proto.graph.input if value.name in taken]
     wiring = wire(steps, inputs, [value.name for value in graph.proto.graph.output])
     return _labelled(Pipeline(source, wiring, owns_steps=True, notes=notes), source)

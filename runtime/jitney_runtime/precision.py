@@ -1,5 +1,6 @@
 """Serves a model in FP16 or INT8, if its answers stay close to those in FP32."""
 
+import contextlib
 import math
 import zipfile
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ from jitney_runtime.repository.sources import Source
 # The error that is accepted: an output's root mean square difference, as a share of its root mean square.
 TOLERANCES = {"fp16": 0.01, "int8": 0.1}
 MADE_UP_SAMPLES = 8
+LONG_SAMPLE = 512
+LONG_SAMPLE_BYTES = 2**20
 TIMED_ROWS = 8
 
 
@@ -30,15 +33,19 @@ def assemble_converted(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
     try:
         owners = _owners_samples(blueprint.source, original)
         sampler = original.sampler
-        samples = owners or [sampler.make(1, seed=seed) for seed in range(MADE_UP_SAMPLES) if sampler]
+        samples = owners or _made_up_samples(original)
         if not samples:
             raise LoadError(
                 f"precision {config.precision}: no valid input could be made to check it with; add samples/"
             )
         converted, scheme = convert(graph, config.precision, owners)
         signature = sampler.signature if sampler else blueprint.prepared.signature
-        prepared = replace(blueprint.prepared, graph=converted, signature=signature)
-        engine, converted = assemble(replace(blueprint, prepared=prepared))
+        weights = signature.inputs.keys() - {value.name for value in converted.proto.graph.input}
+        prepared = replace(blueprint.prepared, graph=converted, signature=signature.without_inputs(weights))
+        try:
+            engine, converted = assemble(replace(blueprint, prepared=prepared))
+        except LoadError as failure:
+            raise LoadError(f"precision {config.precision}: after conversion, {failure}; use fp32") from failure
         error, worst = _error(original, engine, samples)
         checked_on = f"{len(samples)} {'of your' if owners else 'made-up'} samples"
         if not error <= (tolerance := config.precision_tolerance or TOLERANCES[config.precision]):
@@ -56,6 +63,20 @@ def assemble_converted(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
         raise LoadError(f"precision {config.precision}: a sample failed: {failure}") from failure
     finally:
         original.close()
+
+
+def _made_up_samples(engine: GraphEngine) -> list[Tensors]:
+    sampler = engine.sampler
+    if sampler is None:
+        return []
+    samples = [sampler.make(1, seed=seed) for seed in range(MADE_UP_SAMPLES)]
+    # Errors grow with length, so one sample is long if the model allows.
+    if sampler.nbytes(1, sampler.length) < sampler.nbytes(1, LONG_SAMPLE) <= LONG_SAMPLE_BYTES:
+        with contextlib.suppress(InvalidRequestError):
+            long = engine.intake.accept(sampler.make(1, length=LONG_SAMPLE))[0]
+            _answers(engine, [long])
+            samples.append(long)
+    return samples
 
 
 def _owners_samples(source: Source, engine: GraphEngine) -> list[Tensors]:
@@ -86,6 +107,8 @@ def _error(original: GraphEngine, converted: GraphEngine, samples: Sequence[Tens
         if any(one[name].shape != other[name].shape for one, other in zip(expected, found, strict=True)):
             return math.inf, name
         right, got = (np.concatenate([each[name].ravel() for each in answers]) for answers in (expected, found))
+        if not right.size or (BY_DTYPE[right.dtype].is_float and not np.isfinite(right).any()):
+            raise InvalidRequestError(f"output {quote(name)} has no number to compare; put real requests in samples/")
         if not BY_DTYPE[right.dtype].is_float:
             errors.append((float((right != got).sum() / max(right.size, 1)), name))
             continue

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,12 +7,14 @@ import onnx
 import pytest
 import yaml
 
-from jitney_runtime import LoadError
+from jitney_runtime import LoadError, OverloadedError
 from jitney_runtime.assembly import LoadOptions
+from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.repository.repository import Repository
 from jitney_runtime.repository.sources import find_sources
+from jitney_runtime.request import Request
 from tests.support import graphs
-from tests.support.engines import together
+from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 from tests.support.outside import ROOT
 from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait_for
@@ -23,6 +26,7 @@ ENSEMBLE = """
 name: "ensemble" platform: "ensemble" max_batch_size: 8
 input [ { name: "RAW" data_type: TYPE_FP32 dims: [ 4 ] } ]
 output [ { name: "OUT", data_type: TYPE_FP32, dims: [ 3 ] } ]
+parameters [ { key: "a [" value: { string_value: "b" } } ]  # it's ignored
 ensemble_scheduling { step [
   { model_name: "mlp" model_version: -1 input_map { key: "x" value: "copy" } output_map { key: "y" value: "OUT" } },
   { model_name: "echo" model_version: 1 input_map { key: "x" value: "RAW" } output_map { key: "y" value: "copy" } }
@@ -54,6 +58,7 @@ def with_steps(folder):
 def server(tmp_path_factory, lane):
     folder = with_steps(tmp_path_factory.mktemp("pipelines"))
     write(folder, "ensemble", ENSEMBLE)
+    (folder / "ensemble" / "2").mkdir()
     write(
         folder, "diamond", [step("pair"), step("mlp", outputs={"y": "a"}), step("ensemble", {"RAW": "x"}, {"OUT": "b"})]
     )
@@ -71,6 +76,7 @@ def under_load(server, model, name, width):
 
 def test_a_pipeline_of_models_and_an_ensemble_batches_each_step_across_callers(server):
     assert server.get("/v2/models/diamond").json()["outputs"] == [{"name": "sum", "datatype": "FP32", "shape": [-1, 3]}]
+    assert server.get("/v2/models/ensemble/versions/2/ready").status == 200
     runs, alone = server.stats("mlp")["execution_count"], solo(graphs.mlp())
     for x, answer in under_load(server, "diamond", "x", 4):
         assert_same(answer, {"sum": 2 * alone({"x": x})["y"]})
@@ -198,3 +204,34 @@ def test_nodes_in_any_order_are_traced_in_the_right_one(open_engine):
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     assert open_engine(model).report.verdict == "proved"
+
+
+def test_placement_keeps_unread_inputs_and_ignores_stale_inner_sizes(open_engine):
+    model = named(
+        graph("(float[N, T] x, int64[N] unread) => (float[N, T] y) <float[1, 5] a> { a = Neg(x)  y = Relu(a) }")
+    )
+    inputs = {"x": noise(2, 3), "unread": np.zeros(2, "i8")}
+    (answer,) = together(open_engine(model, {"placement": {"a": "cpu:0", "y": "cpu:1"}}), [inputs])
+    assert_same(answer, {"y": np.maximum(-inputs["x"], 0)})
+
+
+def test_a_burst_does_not_overfill_a_later_steps_queue(tmp_path):
+    save(tmp_path / "spread", graph("(float[N, 1] x) => (float[N, 256] h) { h = Tile(x, k) }", k=[1, 256]))
+    save(tmp_path / "slow", graph("(float[N, 256] h) => (float[N, 256] y) { y = Neg(h) }"))
+    write(tmp_path, "both", [step("spread"), step("slow")])
+    repository = Repository(find_sources([tmp_path]), LoadOptions("cpu", queue=QueueLimits(max_bytes=10 * 1024)))
+    repository.load_all()
+    slow, results = repository.entries["slow"].engine, []
+    runner = Watched(slow, gate_open=False)
+
+    async def burst():
+        for _ in range(100):
+            repository.entries["both"].engine.submit(Request({"x": noise(1, 1)}), results.append)
+        await runner.started()
+        runner.gate.set()
+        while len(results) < 100:
+            await asyncio.sleep(0.01)
+
+    asyncio.run(burst())
+    assert 10 <= sum(isinstance(each, dict) for each in results) < 50
+    assert {type(each) for each in results} == {dict, OverloadedError}

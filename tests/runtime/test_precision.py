@@ -67,7 +67,7 @@ def test_sensitive_ops_stay_in_fp32(open_engine):
 def test_the_owners_samples_expose_an_error_that_made_up_ones_do_not(tmp_path):
     folder = save(
         tmp_path / "m",
-        graph("(float[N, 2] x) => (float[N, 2] y) { m = Mul(x, k)  y = Sin(m) }", k=1.0004),
+        graph("(float[N, 2] x) => (float[N, 2] y) { m = Mul(x, k)  y = Tan(m) }", k=1.0004),
         {"precision": "fp16"},
     )
     described = json.loads(run_jitney("inspect", folder, "--json", "--device", "cpu").stdout)["models"][0]["precision"]
@@ -85,6 +85,11 @@ def test_the_owners_samples_expose_an_error_that_made_up_ones_do_not(tmp_path):
     [
         (WIDE, {"precision": "int8", "precision_tolerance": 1e-5}, "int8 is refused: .* off by"),
         (graphs.echo(), {"precision": "int8"}, "no weights"),
+        (
+            graph("(float[N, 2] x) => (float[N, 2] y) { d = Sub(x, k)  y = Log(d) }", k=9.0),
+            {"precision": "fp16"},
+            "no number",
+        ),
         (WIDE, {"precision_tolerance": 0.1}, "needs a precision"),
     ],
 )
@@ -118,3 +123,27 @@ def test_tf32_is_off_unless_asked_for_and_is_reported(open_engine, device):
         device == "cpu",
     )
     assert asked.report.tolerance == (1e-2 if device == "cuda" else 1e-4)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "rate = Constant<value_float = 0.731>()  angle = Mul(x, rate)  y = Cos(angle)",
+        "i = Cast<to = 7>(x)  row = Gather(table, i)  y = Relu(row)",
+    ],
+)
+def test_positions_and_ids_past_2048_stay_exact_in_fp16(open_engine, nodes):
+    model, inputs = (
+        graph(f"(float[N, 2] x) => (float[N, 2] y) {{ {nodes} }}", table=abs(noise(5000))),
+        {"x": np.array([[4099, 4097]], "f4")},
+    )
+    (answer,) = together(open_engine(model, {"precision": "fp16"}), [inputs])
+    np.testing.assert_allclose(answer["y"], solo(model)(inputs)["y"], atol=5e-3)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_scaler_and_weights_listed_as_inputs_are_converted(open_engine, precision):
+    nodes = "s = ai.onnx.ml.Scaler<offset = [0.5], scale = [2.0]>(x)  y = MatMul(s, w)"
+    model = graph(f"(float[N, 128] x, float[128, 8] w) => (float[N, 8] y) {{ {nodes} }}", w=noise(128, 8))
+    engine = open_engine(model, {"precision": precision})
+    assert (list(engine.signature.inputs), engine.report.precision.error > 1e-5) == (["x"], True)

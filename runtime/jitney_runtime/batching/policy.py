@@ -81,18 +81,21 @@ class Policy(Generic[T]):
         if self.nbytes >= limits.max_bytes:
             raise OverloadedError(f"the queue is full: its limit is {limits.max_bytes} bytes")
 
+    def check_wait(self, priority: int) -> None:
+        limit = self.queue_limits.max_seconds
+        if self.tickets >= ALWAYS_ADMITTED and (wait := self._wait(priority)) > limit:
+            raise OverloadedError(f"the queue is full: it would take {wait:.3g} s, and the limit is {limit:g}")
+
+    def _wait(self, priority: int) -> float:
+        ahead = sum(work for other, work in self._work_by_priority.items() if other <= priority)
+        return self.costs.at_best(ahead) / self.instances
+
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""
         self.check_room()
-        if self.tickets >= ALWAYS_ADMITTED or ticket.deadline != math.inf:
-            ahead = sum(work for priority, work in self._work_by_priority.items() if priority <= ticket.priority)
-            wait = self.costs.at_best(ahead) / self.instances
-            if ticket.arrival + wait > ticket.deadline:
-                raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
-            if self.tickets >= ALWAYS_ADMITTED and wait > self.queue_limits.max_seconds:
-                raise OverloadedError(
-                    f"the queue is full: it would take {wait:.3g} s, and the limit is {self.queue_limits.max_seconds:g}"
-                )
+        self.check_wait(ticket.priority)
+        if ticket.deadline != math.inf and ticket.arrival + (wait := self._wait(ticket.priority)) > ticket.deadline:
+            raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
         self.add(ticket)
 
     def add(self, ticket: T) -> None:

@@ -54,6 +54,12 @@ def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list
     if passed := [name for name in results if name not in homes]:
         raise LoadError(f"placement: no node makes the output {quote(passed[0])}, so no stage can give it")
 
+    # Callers may still send an input that no node reads, so the first stage takes those.
+    read = {name for node in needed_nodes(source, results) for name in operands(node)} | {
+        tensor.name for tensor in source.initializer
+    }
+    unread = {min(stages): [value.name for value in source.input if value.name not in read]}
+
     def crossing_into(home: tuple[int, str]) -> list[str]:
         return list(
             dict.fromkeys(name for node in stages[home] for name in operands(node) if homes.get(name, home) != home)
@@ -65,7 +71,10 @@ def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list
             _stage_name(stages[home]),
             home[1],
             _part(
-                graph, values, crossing_into(home), [name for name in homes if homes[name] == home and name in wanted]
+                graph,
+                values,
+                crossing_into(home) + unread.get(home, []),
+                [name for name in homes if homes[name] == home and name in wanted],
             ),
         )
         for home in sorted(stages)

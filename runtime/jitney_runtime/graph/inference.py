@@ -1,6 +1,7 @@
 """ONNX's own inference of types and shapes, without reading the weights."""
 
 import contextlib
+import copy
 import math
 
 import onnx
@@ -25,10 +26,27 @@ def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
         if tensor.name not in declared
     ]
     light = helper.make_graph(
-        graph.node, "light", [*graph.input, *weights], graph.output, small, value_info=graph.value_info
+        graph.node,
+        "light",
+        [*graph.input, *weights],
+        graph.output,
+        small,
+        value_info=[*map(_without_sizes, graph.value_info)],
     )
     skeleton = helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
     # If it fails, onnxruntime will say what is wrong with the graph.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
-    return {value.name: value for value in (*light.value_info, *light.output, *graph.output) if value.HasField("type")}
+    return {
+        value.name: value
+        for value in (*graph.input, *light.value_info, *light.output, *graph.output)
+        if value.HasField("type")
+    }
+
+
+def _without_sizes(value: ValueInfoProto) -> ValueInfoProto:
+    """Declared inner sizes are often left over from the example that a model was exported with."""
+    loose = copy.deepcopy(value)
+    for dim in loose.type.tensor_type.shape.dim:
+        dim.ClearField("dim_value")
+    return loose

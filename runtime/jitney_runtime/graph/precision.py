@@ -2,18 +2,20 @@
 
 import contextlib
 import logging
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
+import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.errors import LoadError, shorten
 from jitney_runtime.graph.files import Graph, serialised
-from jitney_runtime.graph.nodes import all_nodes, attribute, sort_nodes
+from jitney_runtime.graph.nodes import all_nodes, attribute, constants, sort_nodes
 
 # Sums, powers and exponentials overflow FP16's range, or lose small terms in it.
 KEPT_IN_FP32 = [
@@ -22,6 +24,7 @@ KEPT_IN_FP32 = [
     *("LayerNormalization", "InstanceNormalization", "LpNormalization"),
     *("BatchedNms", "ResizeNormalize"),
 ]
+SMALLEST_LAYER = 1024
 BLOCK_SIZE = 128
 # MatMulNBits then scales each block of each row on its own, so rows stay independent while the sums are in integers.
 INT8_ARITHMETIC = 4
@@ -33,6 +36,8 @@ def convert(graph: Graph, precision: str, samples: Sequence[Tensors]) -> tuple[G
         content, weights_folder = serialised(graph)
         model = onnx.load_model_from_string(content)
         onnx.load_external_data_for_model(model, str(weights_folder))
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        _expose_weights(model)
         for number, node in enumerate(all_nodes(model.graph)):
             node.name = node.name or f"{node.op_type}_{number}"  # the tools name what they add after these
         with _quiet():
@@ -45,14 +50,52 @@ def convert(graph: Graph, precision: str, samples: Sequence[Tensors]) -> tuple[G
     return Graph(model, graph.path, rewritten=True), scheme
 
 
+def _expose_weights(model: onnx.ModelProto) -> None:
+    """The tools convert only initializers that are not also inputs."""
+    graph = model.graph
+    held = {name: tensor for name, tensor in constants(graph).items() if tensor.data_type == TensorProto.FLOAT}
+    for position in reversed(range(len(graph.node))):
+        if graph.node[position].op_type == "Constant" and (name := graph.node[position].output[0]) in held:
+            graph.initializer.append(held[name])
+            graph.initializer[-1].name = name
+            del graph.node[position]
+    for position in reversed(range(len(graph.input))):
+        if (name := graph.input[position].name) in held and len(held[name].dims) > 1:
+            del graph.input[position]
+    model.ir_version = max(model.ir_version, 4)  # before 4, every initializer had to be an input
+
+
+def _counting_nodes(graph: onnx.GraphProto) -> list[str]:
+    """FP16 holds whole numbers only up to 2048. These nodes lead to an angle or an index, with no layer on the way."""
+    layers = {tensor.name for tensor in graph.initializer if math.prod(tensor.dims) > SMALLEST_LAYER}
+    exact: set[str] = set()
+    found = []
+    for node in reversed(graph.node):
+        is_index = node.op_type == "Cast" and attribute(node, "to") in (TensorProto.INT32, TensorProto.INT64)
+        is_end = is_index or node.op_type in ("Sin", "Cos", "Floor", "Ceil", "Round", "Mod")
+        if is_end or (not exact.isdisjoint(node.output) and layers.isdisjoint(node.input)):
+            found.append(node.name)
+            if node.op_type not in ("Shape", "Size", "ArgMax", "ArgMin"):
+                exact.update(node.input)
+    return found
+
+
 def _to_fp16(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
     from onnxruntime.transformers import float16
 
     blocked = [*float16.DEFAULT_OP_BLOCK_LIST, *KEPT_IN_FP32]
     own_names = {node.name for node in model.graph.node}
-    converted = float16.convert_float_to_float16(model, keep_io_types=True, op_block_list=blocked)
+    # The converter casts only tensors of known type, and ONNX infers none for these ops.
+    untyped = [node.output[0] for node in model.graph.node if node.op_type in ("Scaler", "Normalizer")]
+    declared = {value.name for value in (*model.graph.value_info, *model.graph.output)}
+    model.graph.value_info.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in untyped if name not in declared
+    )
+    converted = float16.convert_float_to_float16(
+        model, keep_io_types=True, op_block_list=blocked, node_block_list=_counting_nodes(model.graph)
+    )
     _skip_round_trips(converted.graph, own_names)
-    return converted, "sums, norms and exponentials stay in FP32"
+    return converted, "sums, norms, exponentials and positions stay in FP32"
 
 
 def _skip_round_trips(graph: onnx.GraphProto, own_names: set[str]) -> None:

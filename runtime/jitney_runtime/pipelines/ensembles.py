@@ -1,5 +1,6 @@
 """Reads a Triton ensemble from config.pbtxt."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ _MESSAGES: dict[str, dict[str, Any]] = {
     "Tensor": {"name": _Field.TYPE_STRING, "data_type": "DataType"},
     "Config": {"input": ["Tensor"], "output": ["Tensor"], "ensemble_scheduling": "Ensemble"},
 }
+_LIST_WITHOUT_COLON = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*)|(\w)\s*\[""")
 _TYPE_NAMES = ["TYPE_INVALID", *(f"TYPE_{each.name.replace('BYTES', 'STRING')}" for each in DATATYPES)]
 
 
@@ -32,6 +34,8 @@ class Ensemble:
     def __init__(self, path: Path) -> None:
         try:
             text = path.read_text(encoding="utf-8-sig")
+            # protobuf skips an unknown list of messages only if the optional colon is there.
+            text = _LIST_WITHOUT_COLON.sub(lambda match: match[1] or f"{match[2]}: [", text)
             self._config = text_format.Parse(text, _config_class()(), allow_unknown_field=True)
         except (OSError, UnicodeDecodeError, text_format.ParseError) as error:
             raise LoadError(f"cannot read {path}: {error}") from error

@@ -8,7 +8,7 @@ from jitney_runtime.batching.batcher import Batcher, Job, clock, deliver
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.layout import Layout
-from jitney_runtime.batching.policy import BatchLimits, Policy
+from jitney_runtime.batching.policy import DEFAULT_PRIORITY, BatchLimits, Policy
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import JitneyError, quote
@@ -44,7 +44,7 @@ class Pipeline(Engine):
         return next(filter(None, (step.engine.fault for step in self.wiring.steps)), None)
 
     def check_room(self) -> None:
-        # Every step's queue, because a request that has started is not refused later.
+        # Every step's queue, so that few requests are refused after their first steps have run.
         for step in self.wiring.steps:
             step.engine.check_room()
 
@@ -52,15 +52,18 @@ class Pipeline(Engine):
         self._intake.accept(request.inputs)
         if not admitted:
             self.check_room()
+            for step in self.wiring.steps:
+                step.engine.policy.check_wait(request.priority or DEFAULT_PRIORITY)
         return _Journey(self, request, on_done, admitted)
 
 
 class _Journey:
-    __slots__ = ("_on_done", "_pipeline", "_priority", "_running", "_started", "_tensors", "_unfed")
+    __slots__ = ("_admitted", "_on_done", "_pipeline", "_priority", "_running", "_started", "_tensors", "_unfed")
 
     def __init__(self, pipeline: Pipeline, request: Request, on_done: OnDone, admitted: bool) -> None:
         self._pipeline = pipeline
         self._on_done = on_done
+        self._admitted = admitted
         self._started = clock()
         self._tensors = dict(request.inputs)
         self._unfed = dict(pipeline.feeder_counts)
@@ -69,19 +72,19 @@ class _Journey:
         # The timeout is on the wait to start.
         for step, count in pipeline.feeder_counts.items():
             if not count:
-                self._start(step, request.timeout, admitted)
+                self._start(step, request.timeout)
 
     def cancel(self) -> None:
         for ticket in self._running.values():
             ticket.cancel()
         self._running.clear()
 
-    def _start(self, step: Step, timeout: float | None, admitted: bool) -> None:
+    def _start(self, step: Step, timeout: float | None) -> None:
         tensors = self._tensors
         inputs = {own: tensors[name] for own, name in step.inputs.items() if name in tensors}
         try:
             request = Request(inputs, self._priority, timeout)
-            self._running[step] = step.engine.enqueue(request, partial(self._on_step, step), admitted)
+            self._running[step] = step.engine.enqueue(request, partial(self._on_step, step), self._admitted)
         except JitneyError as error:
             self.cancel()
             raise _in_step(step, error) from None
@@ -98,7 +101,7 @@ class _Journey:
             for follower in self._pipeline.followers[step]:
                 self._unfed[follower] -= 1
                 if not self._unfed[follower]:
-                    self._start(follower, None, admitted=True)
+                    self._start(follower, None)
         except JitneyError as error:
             deliver(self._on_done, error)
             return

@@ -99,8 +99,7 @@ def _entry_of_repository(entry: Path) -> Source | None:
 
 
 def _model_folder(folder: Path, any_file_name: bool) -> Source | None:
-    versions = [entry for entry in _entries(folder) if entry.is_dir() and re.fullmatch("[1-9][0-9]*", entry.name)]
-    for version in sorted(versions, key=lambda entry: int(entry.name), reverse=True):
+    for version in _versions(folder):
         # Triton's layout lets model.onnx be a folder, for a model with external weights.
         for path in (version / "model.onnx", version / "model.onnx" / "model.onnx"):
             if path.is_file():
@@ -119,7 +118,14 @@ def _model_folder(folder: Path, any_file_name: bool) -> Source | None:
 
 def _pipeline_folder(folder: Path) -> Source | None:
     has_settings = any(entry.name.lower() in ("model.yaml", "model.yml", "config.pbtxt") for entry in _entries(folder))
-    return Source(folder.name, "1", folder, folder) if has_settings else None
+    version = next((each.name for each in _versions(folder)), "1")
+    return Source(folder.name, version, folder, folder) if has_settings else None
+
+
+def _versions(folder: Path) -> list[Path]:
+    """Highest first."""
+    found = [entry for entry in _entries(folder) if entry.is_dir() and re.fullmatch("[1-9][0-9]*", entry.name)]
+    return sorted(found, key=lambda entry: int(entry.name), reverse=True)
 
 
 def _is_hub_layout(folder: Path, inner: Path) -> bool:
