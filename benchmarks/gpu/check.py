@@ -37,10 +37,11 @@ class Row:
 
 def parts(device: str) -> list[Part]:
     marks = ["-m", "gpu" if device == "cuda" else "not gpu and not slow"]
+    twins = [] if device == "cuda" else ["-k", "cpu"]  # of the GPU tests; the others are in `make test`
     return [
         Part("doctor", 20, ["jitney", "doctor"]),
         Part("op tests", 80, [*PYTEST, *marks, "tests/ops"]),
-        Part("engine tests", 140, [*PYTEST, *marks, *ENGINE_TESTS]),
+        Part("engine tests", 140, [*PYTEST, *marks, *twins, *ENGINE_TESTS]),
         Part("kernels", 110, ["benchmarks.gpu.kernels", "--device", device]),
         Part("runners", 120, ["benchmarks.gpu.runners", "--device", device]),
     ]
