@@ -7,11 +7,12 @@ EXTRAS := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc -type f)
 TOOLS := $(CURDIR)/build/tools
+DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-slow lint bench gpu-check setup
+.PHONY: serve test test-slow test-convert test-deploy lint bench gpu-check setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
@@ -22,6 +23,14 @@ test: setup
 # Installs, downloads, sanitizers and other people's programs.
 test-slow: setup $(TOOLS)/installed
 	PATH="$(TOOLS)/bin:$$PATH" JITNEY_TEST_ORT_INCLUDE="$(TOOLS)/conda/include" $(BIN)/pytest -m "slow and not gpu"
+
+# Each framework in an environment of its own: several gigabytes.
+test-convert: setup
+	$(BIN)/pytest -m convert tests/convert
+
+# The chart, the image, monitoring and rolling restarts. Building the image needs root.
+test-deploy: setup $(DEPLOY_TOOLS)/installed
+	PATH="$(DEPLOY_TOOLS)/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy
 
 lint: setup
 	$(BIN)/ruff check .
@@ -46,9 +55,13 @@ $(VENV)/installed: pyproject.toml constraints.txt $(OP_SOURCES)
 	@touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(PIP_INSTALL) --group dev
+	$(PIP_INSTALL) --editable '.[all]' --group dev
 	@touch $@
 
 $(TOOLS)/installed: tests/install-tools | setup
 	tests/install-tools "$(TOOLS)" $(BIN)/python
+	@touch $@
+
+$(DEPLOY_TOOLS)/installed: tests/deploy/install-tools | setup
+	tests/deploy/install-tools "$(DEPLOY_TOOLS)" $(BIN)/python
 	@touch $@
