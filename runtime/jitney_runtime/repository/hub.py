@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from jitney_runtime.errors import LoadError, quote, quote_all, shorten
 from jitney_runtime.graph.files import external_files, read_graph
+from jitney_runtime.repository.foreign import convert_line
 
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
 SIDE_FILES = (
@@ -80,7 +81,8 @@ def download(address: str) -> tuple[Path, Path]:
 def _only_onnx_file(address: str, files: list[str]) -> str:
     found = [name for name in files if name.endswith(".onnx")]
     if not found:
-        raise LoadError(f"{address} has no ONNX file; export the model to ONNX, or use a repository that has")
+        line = convert_line(address, parse(address).name)
+        raise LoadError(f"{address} has no ONNX file. If it is a Transformers model, run: {line}")
     if len(found) > 1 or parse(address).file:
         raise LoadError(f"{address} is not one ONNX file; end the address with one of {quote_all(found)}")
     return found[0]
