@@ -68,6 +68,15 @@ class Foreign:
     path: Path  # the file with the graph, or the folder for a format that is one
 
     @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
+    def owns_folder(self) -> bool:
+        """Whether the files beside it describe it. As with ONNX files, one with a name of its own stands alone."""
+        return self.path.is_dir() or self.path.name.partition(".")[0] in _USUAL_STEMS
+
+    @property
     def dead_end(self) -> str | None:
         """What to do in place of converting it, if it cannot be converted."""
         way_out = WAYS_OUT.get(self.format)
@@ -83,10 +92,7 @@ def advice(path: Path) -> str | None:
     if len(found) != 1:
         return None
     (model,) = found
-    is_folder = model.path.is_dir()
-    name = model.path.absolute().name if is_folder else model.path.name.partition(".")[0]
-    if not is_folder and name in _USUAL_STEMS:
-        name = model.path.absolute().parent.name
+    name = model.folder.resolve().name if model.owns_folder else model.path.name.partition(".")[0]
     caution = " Opening it runs code, so convert it only if you trust it." if model.format in PICKLED else ""
     return model.dead_end or (
         f"{model.path} is {model.format.value}, not ONNX.{caution} Run: {convert_line(str(model.path), name)}"

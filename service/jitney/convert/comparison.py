@@ -1,0 +1,116 @@
+"""Compares the engine's answers with those that the source framework gave."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from jitney.convert.errors import ConvertError
+from jitney_runtime.datatypes import Array, Tensors
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import JitneyError, quote
+from jitney_runtime.request import Request
+
+# As shares of an output's largest magnitude. Two libraries order their sums differently in every layer.
+TOLERANCE = 1e-3
+HALF_PRECISION_TOLERANCE = 2e-2
+SMALLEST_SCALE = 1e-6
+
+
+@dataclass(frozen=True)
+class Case:
+    """In the order of the graph's inputs and outputs, since converters rename them."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+
+    @property
+    def shapes(self) -> str:
+        return " ".join(dict.fromkeys(str(list(array.shape)) for array in self.inputs))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    shapes: list[str]
+    error: float
+
+    def __str__(self) -> str:
+        return f"matches its source to {self.error:.1e} on inputs of {', '.join(self.shapes)}"
+
+
+def read_cases(folder: Path) -> list[Case]:
+    def read(path: Path) -> list[Array]:
+        with np.load(path) as arrays:
+            return [array.astype(object) if array.dtype.kind == "U" else array for array in arrays.values()]
+
+    return [Case(read(path), read(path.with_name("outputs.npz"))) for path in sorted(folder.glob("*/inputs.npz"))]
+
+
+def compare(engine: Engine, cases: Sequence[Case]) -> Comparison:
+    """Raises ConvertError unless every output of every case agrees."""
+    cases = [*cases, *_as_one_batch(engine, cases)]
+
+    async def largest_error() -> float:
+        return max([await _error_of_case(engine, case) for case in cases])
+
+    return Comparison(list(dict.fromkeys(case.shapes for case in cases)), asyncio.run(largest_error()))
+
+
+def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
+    """A source of fixed batch answers at one size only, but the engine may take several of its batches at once."""
+    layout, signature = engine.report.layout, engine.signature
+    if layout is None or len(cases) < 2 or len({case.shapes for case in cases}) > 1:
+        return []
+    input_axes = [layout.input_axes.get(spec.name) for spec in signature.required]
+    output_axes = [layout.output_axes.get(name) for name in signature.outputs]
+    if None in input_axes + output_axes:
+        return []
+
+    def join(tensors: list[list[Array]], axes: list[int | None]) -> list[Array]:
+        return [np.concatenate(arrays, axis) for arrays, axis in zip(zip(*tensors, strict=True), axes, strict=False)]
+
+    return [Case(join([case.inputs for case in cases], input_axes), join([case.outputs for case in cases], output_axes))]
+
+
+async def _error_of_case(engine: Engine, case: Case) -> float:
+    specs, names = engine.signature.required, list(engine.signature.outputs)
+    if (len(specs), len(names)) != (len(case.inputs), len(case.outputs)):
+        raise _refusal(
+            f"it has {len(specs)} inputs and {len(names)} outputs, "
+            f"and its source has {len(case.inputs)} and {len(case.outputs)}"
+        )
+    inputs: Tensors = {spec.name: array for spec, array in zip(specs, case.inputs, strict=True)}
+    try:
+        answers = await engine.infer(Request(inputs))
+    except JitneyError as error:
+        raise _refusal(f"it fails on inputs of {case.shapes}, which its source takes: {error}") from error
+    return max(
+        _error(answers[name], expected, f"output {quote(name)}, on inputs of {case.shapes},")
+        for name, expected in zip(names, case.outputs, strict=True)
+    )
+
+
+def _error(got: Array, expected: Array, what: str) -> float:
+    if got.shape != expected.shape:
+        raise _refusal(f"{what} has shape {list(got.shape)}, and the source's has {list(expected.shape)}")
+    if expected.dtype.kind != "f":
+        if wrong := np.count_nonzero(got != expected):
+            raise _refusal(f"{what} differs in {wrong} of {expected.size} values")
+        return 0
+    finite = np.isfinite(expected)
+    if expected.size and not finite.any():
+        raise ConvertError(f"{what} is not finite in the source itself, so nothing can be compared; give --example")
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+        raise _refusal(f"{what} differs in which values are NaN or infinite")
+    wanted = expected[finite].astype(np.float64)
+    error = float(np.abs(got[finite] - wanted).max(initial=0) / np.abs(wanted).max(initial=SMALLEST_SCALE))
+    tolerance = HALF_PRECISION_TOLERANCE if got.dtype.itemsize == 2 else TOLERANCE
+    if error > tolerance:
+        raise _refusal(f"{what} is off by {error:.1e} of its largest value, and {tolerance:g} is allowed")
+    return error
+
+
+def _refusal(reason: str) -> ConvertError:
+    return ConvertError(f"the converted model does not match its source, so nothing was written: {reason}")

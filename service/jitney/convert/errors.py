@@ -1,0 +1,5 @@
+from jitney_runtime.errors import JitneyError
+
+
+class ConvertError(JitneyError):
+    """A model cannot be converted, or the result gives other answers than its source."""
