@@ -14,10 +14,10 @@ from PIL import Image
 
 from benchmarks import workloads
 from benchmarks.paths import BUILD, ROOT
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import GraphEngine
 from jitney_runtime.loading import load
+from jitney_runtime.options import LoadOptions
 from jitney_runtime.repository.sources import Source
 
 PRECISIONS = ("fp32", "fp16", "int8")

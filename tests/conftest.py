@@ -1,6 +1,9 @@
 import os
+import tempfile
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+_cache = tempfile.TemporaryDirectory()
+os.environ["JITNEY_CACHE_FOLDER"] = _cache.name
 
 import pytest
 from hypothesis import settings
@@ -21,9 +24,9 @@ def lane(request):
 @pytest.fixture
 def open_engine(tmp_path):
     """Loads a graph, with an optional model.yaml, and closes it after the test."""
-    from jitney_runtime.assembly import LoadOptions
     from jitney_runtime.loading import load
-    from jitney_runtime.repository.sources import find_sources
+    from jitney_runtime.options import LoadOptions
+    from jitney_runtime.repository.catalog import find_sources
 
     engines = []
 

@@ -17,11 +17,11 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.gpu.kernels import report
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.batching.audit import require_same
 from jitney_runtime.engine import GraphEngine
 from jitney_runtime.loading import load
-from jitney_runtime.repository.sources import find_sources
+from jitney_runtime.options import LoadOptions
+from jitney_runtime.repository.catalog import find_sources
 
 BATCHES = (1, 8, 32)
 RUNNERS = {"plain": "runner: plain", "bucketed": "runner: bucketed", "CUDA graphs": "cuda_graphs: true"}

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from jitney_runtime.batching.audit import AuditError, tolerance_of
-from jitney_runtime.batching.batcher import Batcher, Watch
+from jitney_runtime.batching.batcher import Batcher
 from jitney_runtime.batching.buckets import open_bucketed, why_not_bucketed
 from jitney_runtime.batching.candidates import Candidate, candidates
 from jitney_runtime.batching.collate import Collator
@@ -14,7 +14,7 @@ from jitney_runtime.batching.inline import may_run_inline
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.padding import Padding
 from jitney_runtime.batching.padding_plan import audit_padding, automatic_padding, owners_padding
-from jitney_runtime.batching.policy import BatchLimits, Policy, QueueLimits
+from jitney_runtime.batching.policy import BatchLimits, Policy
 from jitney_runtime.batching.samples import LENGTHS, Packed, Sampler
 from jitney_runtime.batching.sequences import Sequences
 from jitney_runtime.batching.verdict import Subject, Verdict, judge
@@ -30,21 +30,12 @@ from jitney_runtime.graph.files import Graph, weight_bytes
 from jitney_runtime.graph.indices import find_index_ranges
 from jitney_runtime.graph.prepare import Prepared
 from jitney_runtime.graph.signature import Signature
+from jitney_runtime.options import LoadOptions
 from jitney_runtime.report import Report
 from jitney_runtime.repository.config import BatchingConfig, ModelConfig
 from jitney_runtime.repository.sources import Source
 
 UNMEASURED_MAX_ROWS = 32
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    device: str = "auto"
-    threads: int = 1
-    queue: QueueLimits = field(default_factory=QueueLimits)
-    memory_reserve: int = 2**26
-    watch: Watch = field(default_factory=Watch)
-    with_task: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,9 @@ def assemble(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
 
     def open_runner(graph: Graph, device: Device = device) -> PlainRunner:
         require_memory(device, weight_bytes(graph), options.memory_reserve)
-        return PlainRunner(create_session(graph, device, threads, cuda_graphs, tf32), signature, device)
+        return PlainRunner(
+            create_session(graph, device, threads, cuda_graphs, tf32, options.session), signature, device
+        )
 
     first_runner = open_runner(graph)
     started = time.monotonic()
@@ -89,7 +82,7 @@ def assemble(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
     collator = Collator(layout, padding)
 
     timings = sweep(verdict.runner.run, collator, sampler, device, config.batching.max_rows) if sampler else []
-    limits = _batch_limits(config.batching, verdict, timings, notes)
+    limits = replace(_batch_limits(config.batching, verdict, timings, notes), preferred_rows=options.preferred_rows)
     runner = _choose_runner(config, verdict, limits, tolerance, cuda_graphs, notes)
     is_plain = runner is verdict.runner
     if sampler and not is_plain:
@@ -103,7 +96,6 @@ def assemble(blueprint: Blueprint) -> tuple[GraphEngine, Graph]:
     report = Report(
         name=source.name,
         version=source.version,
-        path=source.path,
         device=", ".join(map(str, devices)),
         tf32=tf32,
         threads=threads,

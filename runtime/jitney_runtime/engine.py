@@ -3,7 +3,8 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jitney_runtime.batching.batcher import Batcher, Job
 from jitney_runtime.batching.fanout import FanOut
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_serials = count()
+
 
 class Engine(ABC):
     """One graph, or a pipeline of engines."""
@@ -31,10 +34,14 @@ class Engine(ABC):
     sequences: Sequences | None = None
     task: "Task | None" = None
     why_no_task: str | None = None  # if its files suggested one
+    borrowed: "Sequence[Engine]" = ()  # the other models that a pipeline uses
 
     def __init__(self, report: Report, stats: ModelStats) -> None:
         self.report = report
         self.stats = stats
+        self.serial = next(_serials)
+        self.callers = 0  # the requests, and the pipelines, that it must stay open for
+        self.companions: dict[Any, Any] = {}  # what its callers keep for as long as it lives, such as decoders
 
     @property
     def signature(self) -> Signature:
@@ -54,6 +61,20 @@ class Engine(ABC):
     def fault(self) -> str | None:
         """Why it can no longer serve."""
         return next(filter(None, (batcher.fault for batcher in self.batchers)), None)
+
+    @property
+    def is_idle(self) -> bool:
+        is_running = any(batcher.policy.running and not batcher.fault for batcher in self.batchers)
+        return not (self.callers or self.sequences or is_running)
+
+    def take_over_from(self, earlier: "Engine | None") -> None:
+        """Called on the loop, before it serves. The counts of the engine that it replaces go on."""
+        for step in self.borrowed:
+            step.callers += 1
+        if earlier is not None:
+            for batcher in self.batchers:
+                batcher.stats = earlier.stats if batcher.stats is self.stats else batcher.stats
+            self.stats = earlier.stats
 
     @abstractmethod
     def check_room(self) -> None: ...

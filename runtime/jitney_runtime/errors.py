@@ -13,6 +13,14 @@ class LoadError(JitneyError):
     """A model or its settings cannot be loaded."""
 
 
+class LoadLaterError(LoadError):
+    """The same files may load later, as when there is room for them."""
+
+
+class NoModelError(LoadError):
+    """A folder holds no model."""
+
+
 class DeviceError(JitneyError):
     """A device is missing, unusable or has failed."""
 

@@ -1,9 +1,10 @@
 """source -> settings -> graph or steps -> engine -> task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from jitney_runtime.assembly import Blueprint, LoadOptions, assemble
+from jitney_runtime.assembly import Blueprint, assemble
 from jitney_runtime.batching.sequences import check_state
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import find_device
@@ -11,17 +12,25 @@ from jitney_runtime.devices.memory import require_memory
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError, quote
 from jitney_runtime.graph.cutting import cut, prune
-from jitney_runtime.graph.files import Graph, read_graph
+from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
-from jitney_runtime.pipelines.ensembles import Ensemble
+from jitney_runtime.graph.signature import Signature
+from jitney_runtime.options import LoadOptions
 from jitney_runtime.pipelines.pipeline import Pipeline
 from jitney_runtime.pipelines.wiring import make_step, wire
 from jitney_runtime.precision import assemble_converted
-from jitney_runtime.repository.config import ModelConfig, read_config
+from jitney_runtime.repository.config import ROLL_OUT_KEYS, ModelConfig
+from jitney_runtime.repository.hub import downloaded
 from jitney_runtime.repository.labels import read_labels
-from jitney_runtime.repository.sources import Source, downloaded
+from jitney_runtime.repository.settings import read_settings
+from jitney_runtime.repository.snapshots import snapshot
+from jitney_runtime.repository.sources import Source
 from jitney_runtime.tasks.choice import open_task
 from jitney_runtime.tasks.context import Context
+from jitney_runtime.triton.reading import TritonConfig
+from jitney_runtime.triton.settings import instance_devices, warnings, with_triton_options
+from jitney_runtime.triton.tensors import check_types, declare_tensors, declared_config, declared_labels
+from jitney_runtime.triton.warmup import warm_up
 
 # Gives a pipeline the engine of another model, by name and version.
 FindModel = Callable[[str, str | None], Engine]
@@ -29,35 +38,68 @@ FindModel = Callable[[str, str | None], Engine]
 _KEYS_WITH_PLACEMENT = {"placement", "device", "threads", "runner", "cuda_graphs", "tf32", "batching", "outputs"}
 
 
-def load(source: Source, options: LoadOptions, find_model: FindModel | None = None) -> Engine:
-    """Raises LoadError or DeviceError."""
+def load(
+    source: Source,
+    options: LoadOptions,
+    find_model: FindModel | None = None,
+    on_weights: Callable[[Collection[Path]], None] = lambda paths: None,
+) -> Engine:
+    """Raises LoadError or DeviceError. `on_weights` is told the files of external weights before they are read."""
     if source.problem:
         raise LoadError(source.problem)
     source = downloaded(source)
-    config = read_config(source.side_file("model.yaml", "model.yml"))
+    config, triton = read_settings(source)
+    notes = warnings(triton, source.name) if triton else []
     if config.pipeline or source.path.is_dir():
-        return _load_pipeline(source, config, find_model)
+        return _described(_load_pipeline(source, config, triton, find_model, notes), source, triton)
     # The file's bytes, and the graph parsed from them.
     require_memory(Cpu(), 2 * source.path.stat().st_size, options.memory_reserve)
     graph = read_graph(source.path)
+    if triton:
+        graph, options = declare_tensors(graph, triton), with_triton_options(options, triton)
+        if "device" not in config.model_fields_set and not config.placement:
+            config = config.model_copy(update={"device": instance_devices(triton, options.device, notes)})
     graph = prune(graph, config.outputs) if config.outputs else graph
-    notes = ["config.pbtxt is not read; settings come from model.yaml"] if source.side_file("config.pbtxt") else []
-    engine = (_load_stages if config.placement else _load_graph)(source, config, options, graph, notes)
+    weights = weight_files(graph)
+    on_weights(weights.values())
+    with snapshot(graph, weights, options.cache_folder) as graph:
+        if config.placement:
+            engine = _load_stages(source, config, options, graph, notes)
+        else:
+            engine = _load_graph(source, config, triton, options, graph, notes)
     if (config.cuda_graphs or config.tf32) and "cuda" not in engine.report.device:
         engine.report.notes.append("cuda_graphs and tf32 have no effect on the CPU")
-    return engine
+    return _described(engine, source, triton)
 
 
-def _load_graph(source: Source, config: ModelConfig, options: LoadOptions, graph: Graph, notes: list[str]) -> Engine:
+def _load_graph(
+    source: Source, config: ModelConfig, triton: TritonConfig, options: LoadOptions, graph: Graph, notes: list[str]
+) -> Engine:
     prepared = prepare(graph)
-    if labels_file := source.side_file("labels.txt"):
-        prepared = replace(prepared, labels=prepared.labels | read_labels(labels_file, prepared.signature))
+    prepared = replace(prepared, labels=prepared.labels | _labels(source, triton, prepared.signature))
     if config.sequence:
         check_state(config.sequence, prepared.signature)
     blueprint = Blueprint(source, config, options, _devices(config.device, options), prepared, tuple(notes))
     engine, graph = (assemble if config.precision == "fp32" else assemble_converted)(blueprint)
+    if triton and source.folder:
+        warm_up(engine, triton, source.folder)
     if options.with_task:
         engine.task = open_task(Context(blueprint, engine, graph))
+    return engine
+
+
+def _labels(source: Source, triton: TritonConfig | None, signature: Signature) -> dict[str, list[str]]:
+    if triton and source.folder and (declared := declared_labels(triton, source.folder, signature)):
+        return declared
+    labels_file = source.side_file("labels.txt")
+    return read_labels(labels_file, signature) if labels_file else {}
+
+
+def _described(engine: Engine, source: Source, triton: TritonConfig | None) -> Engine:
+    if isinstance(engine, Pipeline):
+        engine.report.labels.update(_labels(source, triton, engine.signature))
+    if triton:
+        engine.report.declared.update(declared_config(triton))
     return engine
 
 
@@ -87,38 +129,30 @@ def _load_stages(source: Source, config: ModelConfig, options: LoadOptions, grap
     taken = {name for step in steps for name in step.inputs}  # not the weights that old graphs list as inputs
     inputs = [value.name for value in graph.proto.graph.input if value.name in taken]
     wiring = wire(steps, inputs, [value.name for value in graph.proto.graph.output])
-    return _labelled(Pipeline(source, wiring, owns_steps=True, notes=notes), source)
+    return Pipeline(source, wiring, owns_steps=True, notes=notes)
 
 
-def _load_pipeline(source: Source, config: ModelConfig, find_model: FindModel | None) -> Engine:
+def _load_pipeline(
+    source: Source, config: ModelConfig, triton: TritonConfig | None, find_model: FindModel | None, notes: list[str]
+) -> Engine:
     if not source.path.is_dir():
-        raise LoadError(f"model.yaml describes a pipeline, but there is also {source.path.name}; keep one")
-    _allow_only(config, {"pipeline", "outputs"} if config.pipeline else set(), "a folder with no ONNX file")
-    triton_file = None if config.pipeline else source.side_file("config.pbtxt")
-    ensemble = Ensemble(triton_file) if triton_file else None
-    described = ensemble.steps if ensemble else config.pipeline
-    if not described:
-        raise LoadError(f"{source.path} holds no ONNX file, and describes no pipeline")
+        raise LoadError(f"the settings describe a pipeline, but there is also {source.path.name}; keep one")
+    _allow_only(config, {"pipeline", "outputs"}, "a folder with no ONNX file")
     if find_model is None:
         raise LoadError("a pipeline needs its steps' models beside it, so only a server can load it")
     steps = [
         make_step(
             each.name or each.model, find_model(each.model, str(each.version or "") or None), each.inputs, each.outputs
         )
-        for each in described
+        for each in config.pipeline
     ]
-    wiring = wire(steps, ensemble.inputs, ensemble.outputs) if ensemble else wire(steps, None, config.outputs or None)
-    if ensemble:
-        ensemble.check_types(wiring.signature)
-    return _labelled(Pipeline(source, wiring, owns_steps=False), source)
-
-
-def _labelled(pipeline: Pipeline, source: Source) -> Engine:
-    if labels_file := source.side_file("labels.txt"):
-        pipeline.report.labels.update(read_labels(labels_file, pipeline.signature))
-    return pipeline
+    inputs, outputs = ([each.name for each in getattr(triton, role, ())] for role in ("input", "output"))
+    wiring = wire(steps, inputs or None, config.outputs or outputs or None)
+    if triton:
+        check_types(triton, wiring.signature)
+    return Pipeline(source, wiring, owns_steps=False, notes=notes)
 
 
 def _allow_only(config: ModelConfig, keys: set[str], beside: str) -> None:
-    if others := config.model_fields_set - keys:
+    if others := config.model_fields_set - keys - ROLL_OUT_KEYS:
         raise LoadError(f"model.yaml: `{min(others)}` cannot be used with {beside}")

@@ -82,7 +82,7 @@ def _made_up_samples(engine: GraphEngine) -> list[Tensors]:
 def _owners_samples(source: Source, engine: GraphEngine) -> list[Tensors]:
     """Each .npz file in samples/ holds one request's inputs."""
     samples = []
-    for path in sorted(source.folder.glob("samples/*.[nN][pP][zZ]")) if source.folder else ():
+    for path in sorted(path for folder in source.folders for path in folder.glob("samples/*.[nN][pP][zZ]")):
         try:
             with np.load(path) as arrays:
                 sample = {

@@ -1,8 +1,8 @@
 """What loading decided about a model, and why. The start-up table and `jitney inspect` print it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
 from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.padding import Padding
@@ -30,7 +30,6 @@ class Conversion:
 class Report:
     name: str
     version: str
-    path: Path
     device: str
     threads: int
     runner: str
@@ -49,3 +48,4 @@ class Report:
     tf32: bool = False
     precision: Conversion | None = None
     steps: Sequence[str] = ()  # a pipeline's, and what crosses between them
+    declared: dict[str, Any] = field(default_factory=dict)  # the tensors as config.pbtxt has them

@@ -1,13 +1,20 @@
 """What a caller hands the engine, and how it hears back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jitney_runtime.datatypes import Tensors
 
 Result = Tensors | Exception
 OnDone = Callable[[Result], None]
+
+
+class Interval(NamedTuple):
+    name: str
+    start: float  # by time.monotonic
+    stop: float
+    facts: Mapping[str, str | int]
 
 
 @dataclass(slots=True)
@@ -18,6 +25,7 @@ class Request:
     sequence_id: int | str | None = None
     sequence_start: bool = False
     sequence_end: bool = False
+    timeline: list[Interval] | None = None  # if set, its waits and runs are added to it
 
 
 class Cancellable(Protocol):

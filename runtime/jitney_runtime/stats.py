@@ -2,11 +2,13 @@
 
 import time
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+DIFFERENCES = (0, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1)
 # Callers choose the size of a request that runs alone, so the table of sizes needs a bound.
 MAX_BATCH_SIZES = 512
 
@@ -26,6 +28,19 @@ class Histogram:
     @property
     def count(self) -> int:
         return sum(self.counts)
+
+
+class RequestCounts:
+    def __init__(self) -> None:
+        self.by_outcome: dict[str, int] = defaultdict(int)
+        self.success_seconds = Histogram(SECONDS)
+        self.failure_seconds = Histogram(SECONDS)
+
+
+class ShadowCounts:
+    def __init__(self) -> None:
+        self.by_outcome = dict.fromkeys(("agreed", "disagreed", "failed", "skipped"), 0)
+        self.difference = Histogram(DIFFERENCES)
 
 
 @dataclass(slots=True)

@@ -9,13 +9,16 @@ from starlette.exceptions import HTTPException
 
 from jitney import __version__
 from jitney.failures import classify, error_reply, message_of
+from jitney.guard import Guard
 from jitney.metrics import registry_for
-from jitney.routes import oip, tasks
+from jitney.routes import oip, repository, tasks
 from jitney.routes.calls import as_response
 from jitney.routes.openapi import complete_document
 from jitney.service import Service
 from jitney.settings import Settings
 from jitney_runtime.errors import JitneyError, LoadError, quote
+
+_FOR_THE_SERVER = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
 
 
 def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
@@ -24,9 +27,11 @@ def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
     `settings` are `jitney serve`'s flags, spelled with underscores. Raises LoadError if no model loads.
     """
     service = Service([*map(os.fspath, models)], Settings(**settings))  # type: ignore[arg-type]
-    service.repository.load_all()
-    entries = service.repository.entries.values()
-    if not any(entry.engine for entry in entries):
+    if given := _FOR_THE_SERVER & settings.keys():
+        raise ValueError(f"{min(given)} needs `jitney serve`; set it on the server that runs this application")
+    service.keeper.load_all()
+    entries = service.repository.entries
+    if entries and not service.repository.engines and not service.settings.watch:
         raise LoadError("; ".join(str(entry.failure) for entry in entries))
     return build_app(service)
 
@@ -39,7 +44,9 @@ def build_app(service: Service) -> FastAPI:
         exception_handlers={JitneyError: _on_error, Exception: _on_error, HTTPException: _on_http_error},
     )
     oip.add_routes(app.router, service)
+    repository.add_routes(app.router, service)
     tasks.add_routes(app.router, service)
+    app.add_middleware(Guard, service=service)
     registry = registry_for(service)
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -55,7 +62,7 @@ def build_app(service: Service) -> FastAPI:
 
 
 async def _on_error(_: Request, error: Exception) -> Response:
-    return as_response(error_reply(classify(error)[0], message_of(error)))
+    return as_response(error_reply(classify(error).status, message_of(error)))
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:

@@ -1,6 +1,7 @@
-"""The one table from errors to HTTP statuses and to outcomes in the metrics."""
+"""The one table from errors to HTTP statuses, gRPC codes and outcomes in the metrics."""
 
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import orjson
 
@@ -8,29 +9,47 @@ from jitney.protocols.compression import UnknownEncodingError
 from jitney.protocols.wire import JSON_TYPE, Reply
 from jitney_runtime import errors
 
+
+class UnauthorizedError(errors.JitneyError):
+    """The request's key is missing or wrong."""
+
+
+class ForbiddenError(errors.JitneyError):
+    """No key that the caller has would allow this."""
+
+
+class Kind(NamedTuple):
+    status: int
+    outcome: str
+    grpc_code: str
+
+
 # A subclass comes before its base.
-_TABLE: tuple[tuple[type[Exception], int, str], ...] = (
-    (errors.OverloadedError, 503, "overloaded"),
-    (errors.ExpiredError, 503, "expired"),
-    (errors.NotReadyError, 503, "unavailable"),
-    (errors.NotFoundError, 404, "not_found"),
-    (errors.TooLargeError, 413, "invalid"),
-    (UnknownEncodingError, 415, "invalid"),
-    (errors.InvalidRequestError, 400, "invalid"),
-    (Exception, 500, "error"),
-)
-OUTCOMES = ("success", "cancelled", *dict.fromkeys(outcome for _, _, outcome in _TABLE))
+_TABLE = {
+    errors.OverloadedError: Kind(503, "overloaded", "UNAVAILABLE"),
+    errors.ExpiredError: Kind(503, "expired", "DEADLINE_EXCEEDED"),
+    errors.NotReadyError: Kind(503, "unavailable", "UNAVAILABLE"),
+    errors.NotFoundError: Kind(404, "not_found", "NOT_FOUND"),
+    errors.TooLargeError: Kind(413, "invalid", "RESOURCE_EXHAUSTED"),
+    UnknownEncodingError: Kind(415, "invalid", "INVALID_ARGUMENT"),
+    errors.InvalidRequestError: Kind(400, "invalid", "INVALID_ARGUMENT"),
+    UnauthorizedError: Kind(401, "unauthorized", "UNAUTHENTICATED"),
+    ForbiddenError: Kind(403, "unauthorized", "PERMISSION_DENIED"),
+    Exception: Kind(500, "error", "INTERNAL"),
+}
+OUTCOMES = ("success", "cancelled", *dict.fromkeys(kind.outcome for kind in _TABLE.values()))
+_HEADERS = {503: ((b"retry-after", b"1"),), 401: ((b"www-authenticate", b"Bearer"),)}
 
 
-def classify(error: Exception) -> tuple[int, str]:
-    kind: type = type(error)
-    return _classify(kind)
+def classify(error: Exception) -> Kind:
+    error_type: type = type(error)
+    return _classify(error_type)
 
 
 # Under overload, refusals outnumber answers and their cost comes out of the model's time. So they are cached.
 @cache
-def _classify(kind: type) -> tuple[int, str]:
-    return next((status, outcome) for known, status, outcome in _TABLE if issubclass(kind, known))
+def _classify(error_type: type) -> Kind:
+    return next(kind for known, kind in _TABLE.items() if issubclass(error_type, known))
 
 
 def message_of(error: Exception) -> str:
@@ -41,4 +60,4 @@ def message_of(error: Exception) -> str:
 @lru_cache(maxsize=64)
 def error_reply(status: int, message: str) -> Reply:
     body = orjson.dumps({"error": message.encode(errors="replace").decode()})
-    return Reply(status, body, (JSON_TYPE, (b"retry-after", b"1")) if status == 503 else (JSON_TYPE,))
+    return Reply(status, body, (JSON_TYPE, *_HEADERS.get(status, ())))

@@ -5,21 +5,25 @@ back-pressured is left to uvicorn and FastAPI.
 """
 
 import asyncio
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from time import monotonic
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import unquote
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from jitney.call import SMALL_BYTES, Call, is_small
+from jitney.connection import Connection
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.wire import Headers, Reply
-from jitney.service import Service
+from jitney.timed_call import call_class
+from jitney_runtime.errors import OverloadedError
 from jitney_runtime.request import Cancellable, Result
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
+_match_route = re.compile(rb"/v2/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?/infer").fullmatch
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
 
@@ -32,15 +36,7 @@ class _Head(NamedTuple):
     headers: Headers
     body_bytes: int
     keep_alive: bool
-
-
-def protocol_for(service: Service) -> type[asyncio.Protocol]:
-    routes: dict[bytes, tuple[str, str | None]] = {}
-    for name, entry in service.repository.entries.items():
-        path, version = f"/v2/models/{quote(name)}", entry.source.version
-        routes[f"{path}/infer".encode()] = (name, None)
-        routes[f"{path}/versions/{version}/infer".encode()] = (name, version)
-    return type("BoundFastLane", (FastLane,), {"service": service, "routes": routes, "known_heads": {}})
+    call_class: type[Call]
 
 
 class _Cycle:
@@ -67,6 +63,8 @@ class _Cycle:
             call.admit(head.version, OipDecoder)
             call.check_size(len(body))
             decoded = call.decode(body)
+            if decoded.engine.sequences is not None and call.follow_sequence():
+                decoded = call.decode(body)
             self.ticket = decoded.engine.submit(decoded.requests[0], self.on_result)
         except Exception as error:
             self.lane.respond(self, call.fail(error))
@@ -98,14 +96,11 @@ class _Cycle:
         self.call.abandon()
 
 
-class FastLane(HttpToolsProtocol):
-    service: Service
-    routes: dict[bytes, tuple[str, str | None]]
+class FastLane(Connection):
     # Clients repeat their headers byte for byte, so those that the parser has accepted once need no second parse.
     known_heads: dict[bytes, _Head]
     cycle: Any
 
-    _is_mid_request = False  # the parser holds part of one
     _head: _Head | None = None  # of the last request parsed, if the lane took it
     _body = b""
     _requests_parsed = 0
@@ -116,41 +111,40 @@ class FastLane(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._last_active = monotonic()
-        if self._is_mid_request or len(data) > SMALL_BYTES or not self._is_free():
+        if self.is_mid_request or len(data) > SMALL_BYTES or not self._is_free():
             super().data_received(data)
             return
         head_bytes, blank_line, body = data.partition(b"\r\n\r\n")
         head = self.known_heads.get(head_bytes)
-        if head is not None and blank_line and head.body_bytes == len(body) and self.timeout_keep_alive_task is None:
+        if head is not None and blank_line and head.body_bytes == len(body):
+            if self.timeout_keep_alive_task is not None or self._upload_timer is not None:
+                self._unset_keepalive_if_required()
+                self._stop_upload_timer()
             self._begin(head).start(head, body)
             return
         self._head, self._requests_parsed = None, 0
         super().data_received(data)
         head = self._head
-        is_one_request = self._requests_parsed == 1 and not self._is_mid_request
+        is_one_request = self._requests_parsed == 1 and not self.is_mid_request
         if is_one_request and head and head.body_bytes == len(body) and len(head_bytes) <= MAX_REMEMBERED_HEAD_BYTES:
             if len(self.known_heads) >= MAX_REMEMBERED_HEADS:
                 self.known_heads.clear()
             self.known_heads[head_bytes] = head
 
-    def on_message_begin(self) -> None:
-        self.url = b""
-        self.headers = []
-        self.expect_100_continue = False
-        self._is_mid_request = True
+    def take_request(self) -> bool:
         self._requests_parsed += 1
-
-    def on_headers_complete(self) -> None:
-        route, headers = self.routes.get(self.url), dict(self.headers)
+        route, headers = _match_route(self.url), dict(self.headers)
         if route is None or not self._can_take(headers):
             self._head = None
-            self._hand_to_uvicorn()
-        else:
-            self._head = _Head(*route, headers, int(headers[b"content-length"]), self.parser.should_keep_alive())
-            self._begin(self._head)
+            return False
+        model, version = unquote(route[1]), (route[2] and route[2].decode()) or None
+        length, keep_alive = int(headers[b"content-length"]), self.parser.should_keep_alive()
+        self._head = _Head(model, version, headers, length, keep_alive, call_class(self.service, headers))
+        self._begin(self._head)
+        return True
 
     def _begin(self, head: _Head) -> _Cycle:
-        call = Call(self.service, head.headers, head.model)
+        call = head.call_class(self.service, head.headers, head.model)
         cycle = self.cycle = self._unanswered = _Cycle(
             self, call, head.keep_alive and self._last_active < self.deadline
         )
@@ -166,32 +160,34 @@ class FastLane(HttpToolsProtocol):
             and _FOR_UVICORN.isdisjoint(headers)
             and self.parser.get_method() == b"POST"
             and self.parser.get_http_version() == "1.1"
+            and self.service.keys.allow(headers.get(b"authorization"))
         )
-
-    def _hand_to_uvicorn(self) -> None:
-        url, headers, expects_continue = self.url, self.headers, self.expect_100_continue
-        super().on_message_begin()
-        self.url, self.expect_100_continue = url, expects_continue
-        self.headers += headers
-        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         if self._head is None:
             super().on_body(body)
-        else:
+        elif not self.cycle.response_complete:
             self._body += body
+            try:
+                if len(self._body) < self._head.body_bytes:
+                    self.cycle.call.hold_body(len(self._body))
+            except OverloadedError as error:
+                self._body = b""
+                self.respond(self.cycle, self.cycle.call.fail(error))
 
-    def on_message_complete(self) -> None:
-        self._is_mid_request = False
+    def finish_request(self) -> None:
         if self._head is None:
-            super().on_message_complete()
-        else:
+            super().finish_request()
+        elif not self.cycle.response_complete:
             body, self._body = self._body, b""
+            self.cycle.call.release_body()
             self.cycle.start(self._head, body)
 
     def respond(self, cycle: _Cycle, reply: Reply) -> None:
         cycle.response_complete = True
+        request_id = cycle.call.id
         cycle.ticket = self._unanswered = None
+        del cycle.call  # an idle connection must not keep a replaced model in memory
         if self.transport.is_closing():
             return
         if self._server_headers[0] is not self.server_state.default_headers:
@@ -201,7 +197,7 @@ class FastLane(HttpToolsProtocol):
             % (
                 _first_lines(reply.status, reply.headers),
                 self._server_headers[1],
-                cycle.call.id,
+                request_id,
                 len(reply.body),
                 b"" if cycle.keep_alive else b"connection: close\r\n",
                 reply.body,
@@ -217,7 +213,7 @@ class FastLane(HttpToolsProtocol):
 
     def _close_if_idle(self) -> None:
         """One timer that looks back, where uvicorn would set and cancel one for every request."""
-        is_busy = not self.cycle.response_complete
+        is_busy = self.is_mid_request or not self.cycle.response_complete
         left = self.timeout_keep_alive - (0 if is_busy else monotonic() - self._last_active)
         if left > 0:
             self._idle_timer = self.loop.call_later(left, self._close_if_idle)

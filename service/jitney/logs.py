@@ -26,7 +26,8 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("jitney").setLevel(logging.INFO)
+    for ours in ("jitney", "jitney_runtime"):
+        logging.getLogger(ours).setLevel(logging.INFO)
     # It logs each malformed upload as an error, which the request's own line already reports.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)

@@ -9,7 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from jitney.failures import OUTCOMES
 from jitney.service import Service
+from jitney.triton_metrics import TritonCollector
 from jitney_runtime.batching.batcher import Job
 from jitney_runtime.batching.policy import Policy
 from jitney_runtime.devices.nvml import read_gpus
@@ -51,6 +53,8 @@ def registry_for(service: Service) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_ServiceCollector(service))
+    if service.settings.triton_metrics:
+        registry.register(TritonCollector(service.repository))
     return registry
 
 
@@ -61,8 +65,9 @@ class _ServiceCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._requests_and_states()
         yield from _gpu_metrics()
-        entries = self._service.repository.entries
-        engines = {(name, entry.source.version): entry.engine for name, entry in entries.items() if entry.engine}
+        yield from self._roll_outs()
+        yield GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", self._service.body_bytes)
+        engines = {(each.report.name, each.report.version): each for each in self._service.repository.engines}
         for name, (description, histogram_of) in _HISTOGRAMS.items():
             histograms = HistogramMetricFamily(f"jitney_{name}", description, labels=LABELS)
             for labels, engine in engines.items():
@@ -81,16 +86,33 @@ class _ServiceCollector(Collector):
             "jitney_request_duration_seconds", "Time from a successful request's headers to its reply.", labels=LABELS
         )
         states = GaugeMetricFamily("jitney_model_state", "1 for the state a model is in.", labels=[*LABELS, "state"])
-        for outcome, count in service.unknown_model_counts.by_outcome.items():
-            requests.add_metric(["", "", outcome], count)
-        for name, entry in service.repository.entries.items():
-            labels, counts = (name, entry.source.version), service.counts[name]
-            for outcome, count in counts.by_outcome.items():
-                requests.add_metric([*labels, outcome], count)
+        for outcome in OUTCOMES:
+            requests.add_metric(["", "", outcome], service.unknown_model_counts.by_outcome[outcome])
+        for entry in service.repository.entries:
+            labels, counts = (entry.source.name, entry.source.version), entry.requests
+            for outcome in OUTCOMES:
+                requests.add_metric([*labels, outcome], counts.by_outcome[outcome])
             _add(durations, labels, counts.success_seconds)
             for state in get_args(State):
                 states.add_metric([*labels, state], entry.state == state)
         yield from (requests, durations, states)
+
+    def _roll_outs(self) -> Iterator[Metric]:
+        by_outcome = [*LABELS, "outcome"]
+        loads = CounterMetricFamily("jitney_model_loads", "Attempts to load a version.", labels=by_outcome)
+        shadowed = CounterMetricFamily("jitney_shadow_requests", "Requests offered to a shadow.", labels=by_outcome)
+        differences = HistogramMetricFamily(
+            "jitney_shadow_difference_ratio", "How far a shadow's answer was from the stable one.", labels=LABELS
+        )
+        for entry in self._service.repository.entries:
+            labels = (entry.source.name, entry.source.version)
+            for outcome, count in entry.loads.items():
+                loads.add_metric([*labels, outcome], count)
+            if any(entry.as_shadow.by_outcome.values()):
+                _add(differences, labels, entry.as_shadow.difference)
+                for outcome, count in entry.as_shadow.by_outcome.items():
+                    shadowed.add_metric([*labels, outcome], count)
+        yield from (loads, shadowed, differences)
 
 
 def _gpu_metrics() -> Iterator[Metric]:

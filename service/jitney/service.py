@@ -1,5 +1,6 @@
-"""What the routes and the fast lane share: the settings, the models and the counts."""
+"""What the routes, the fast lane and gRPC share: the settings, the keys, the models and the counts."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Sequence
@@ -8,54 +9,57 @@ from importlib.resources import files
 from itertools import count
 from pathlib import Path
 
-from jitney.failures import OUTCOMES
+from jitney.keys import Keys
 from jitney.logs import Throttle
 from jitney.protocols.wire import Decoder, WireFormat
 from jitney.settings import Settings
+from jitney.tracing import Tracer
 from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.engine import Engine
+from jitney_runtime.repository.catalog import Catalog
+from jitney_runtime.repository.keeper import Keeper
 from jitney_runtime.repository.memory_reports import MemoryReports
 from jitney_runtime.repository.repository import Repository
-from jitney_runtime.repository.sources import find_sources
-from jitney_runtime.stats import SECONDS, Histogram
+from jitney_runtime.stats import RequestCounts
 
 FAILURES_LOGGED_A_SECOND = 100
 
 
-class RequestCounts:
-    def __init__(self) -> None:
-        self.by_outcome = dict.fromkeys(OUTCOMES, 0)
-        self.success_seconds = Histogram(SECONDS)
-        self.failure_seconds = Histogram(SECONDS)
-
-
 class Service:
     def __init__(self, models: Sequence[str | Path], settings: Settings) -> None:
-        """Finds the models, the bundled examples if none is named. `repository.load_all` loads them."""
+        """Finds the models, the bundled examples if none is named. `keeper` loads them."""
         find_device(settings.device)  # an unusable device is one error, not one for each model
         self.settings = settings
+        self.keys = Keys(settings)
+        self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
+        self.models_may_come = settings.watch or self.keys.has_admin
         reports = MemoryReports(settings.report_folder, lambda: self.repository.engines, settings.model_dump())
-        self.repository: Repository = Repository(
-            find_sources(models or [Path(str(files("jitney") / "examples"))]), settings.load_options(reports.write)
-        )
-        self.counts = {name: RequestCounts() for name in self.repository.entries}
-        # Each model has its own threads for decoding and encoding, so that one's slow requests hold up no other's.
-        threads = max(2, settings.threads or usable_cores())
-        self.pools = {name: ThreadPoolExecutor(threads, "jitney-codec") for name in self.repository.entries}
+        catalog = Catalog(models or [str(files("jitney") / "examples")], settings.cache_folder, self.models_may_come)
+        self.keeper = Keeper(catalog, settings.load_options(reports.write))
+        self.repository: Repository = self.keeper.repository
         self.unknown_model_counts = RequestCounts()
+        self.body_bytes = 0  # read, and not yet decoded
         self.started_at = int(time.time())
         self.draining = False
         self.failure_log = Throttle(FAILURES_LOGGED_A_SECOND)
         self.request_ids = map((secrets.token_hex(4).encode() + b"-%x").__mod__, count(1))
-        self._decoders: dict[tuple[Engine, WireFormat], Decoder] = {}
+        self._watching: asyncio.Task[None] | None = None
+
+    def keep_watch(self) -> None:
+        if self.settings.watch and (self._watching is None or self._watching.done()):
+            self._watching = asyncio.create_task(self.keeper.watch(self.settings.watch_seconds))
 
     def decoder(self, engine: Engine, wire_format: WireFormat) -> Decoder:
-        decoder = self._decoders.get((engine, wire_format))
+        decoder: Decoder | None = engine.companions.get(wire_format)
         if decoder is None:
-            decoder = self._decoders[engine, wire_format] = wire_format(engine, self.settings)
+            decoder = engine.companions[wire_format] = wire_format(engine, self.settings)
         return decoder
 
-    @property
-    def is_ready(self) -> bool:
-        return self.repository.is_ready and not self.draining
+    def pool(self, engine: Engine) -> ThreadPoolExecutor:
+        """Each model has its own threads for decoding and encoding, so that its slow requests hold up no other's."""
+        pool: ThreadPoolExecutor | None = engine.companions.get(ThreadPoolExecutor)
+        if pool is None:
+            threads = max(2, self.settings.threads or usable_cores())
+            pool = engine.companions[ThreadPoolExecutor] = ThreadPoolExecutor(threads, "jitney-codec")
+        return pool

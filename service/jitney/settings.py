@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.batching.batcher import Watch
 from jitney_runtime.batching.execute import Shortage
 from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.devices.cores import usable_cores
+from jitney_runtime.options import LoadOptions, default_cache_folder
 from jitney_runtime.repository.config import DeviceName
 
 
@@ -21,6 +21,20 @@ class Settings(BaseSettings):
 
     host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535, description="Port to listen on; 0 takes a free one.")] = 8000
+    grpc_port: Annotated[int | None, Field(ge=0, le=65535, description="Also serve gRPC, on this port.")] = None
+    api_key: Annotated[SecretStr | None, Field(description="Require `Authorization: Bearer` with this key.")] = None
+    api_key_file: Annotated[Path | None, Field(description="A file of API keys, one a line.")] = None
+    admin_key: Annotated[SecretStr | None, Field(description="Allow loading and unloading, with this key.")] = None
+    admin_key_file: Annotated[Path | None, Field(description="A file of admin keys, one a line.")] = None
+    tls_cert_file: Annotated[Path | None, Field(description="Serve TLS with this certificate chain, in PEM.")] = None
+    tls_key_file: Annotated[Path | None, Field(description="The certificate's private key, in PEM.")] = None
+    watch: Annotated[bool, Field(description="Pick up new, changed and removed models.")] = False
+    watch_seconds: Annotated[float, Field(ge=0.01, description="Time between looks for changes.")] = 2
+    cache_folder: Annotated[Path, Field(description="For downloads from stores, and copies of external weights.")] = (
+        default_cache_folder()
+    )
+    otlp_endpoint: Annotated[str | None, Field(description="Send spans to this collector, by OTLP over HTTP.")] = None
+    triton_metrics: Annotated[bool, Field(description="Also report Triton's nv_* metrics.")] = False
     device: Annotated[DeviceName, Field(description="auto, cpu, cuda or cuda:N.")] = "auto"
     threads: Annotated[
         int | None, Field(ge=1, le=1024, description="CPU threads, shared among the models; by default, one a core.")
@@ -32,6 +46,8 @@ class Settings(BaseSettings):
     fast_lane: Annotated[bool, Field(description="Answer plain infer requests without going through FastAPI.")] = True
     access_log: Annotated[bool, Field(description="Log every request, not only failures.")] = False
     max_body_bytes: Annotated[int, Field(ge=1, description="Largest body, after decompression.")] = 64 * 2**20
+    max_total_body_bytes: Annotated[int, Field(ge=1, description="Most bytes of bodies not yet decoded.")] = 512 * 2**20
+    max_upload_seconds: Annotated[float, Field(gt=0, description="Longest time for a request to arrive.")] = 60
     max_json_depth: Annotated[int, Field(ge=4, le=256, description="Deepest nesting in a JSON body.")] = 64
     max_instances: Annotated[int, Field(ge=1, description="Most rows, texts or pictures in one request.")] = 10_000
     max_picture_megapixels: Annotated[float, Field(gt=0, le=170, description="Largest picture.")] = 100
@@ -63,4 +79,5 @@ class Settings(BaseSettings):
             queue,
             self.memory_reserve_bytes,
             Watch(self.max_run_seconds, on_shortage),
+            self.cache_folder,
         )

@@ -8,13 +8,10 @@ import pytest
 import yaml
 
 from jitney_runtime import LoadError, OverloadedError
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.repository.repository import Repository
-from jitney_runtime.repository.sources import find_sources
 from jitney_runtime.request import Request
 from tests.support import graphs
-from tests.support.engines import Watched, together
+from tests.support.engines import Watched, loaded, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 from tests.support.outside import ROOT
 from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait_for
@@ -143,16 +140,15 @@ def test_inspect_shows_the_stages_and_what_crosses():
         (ENSEMBLE.replace('value: "RAW"', 'value: "ROW"'), 'takes "ROW", which nothing gives'),
         (ENSEMBLE.replace('"RAW" data_type: TYPE_FP32', '"RAW" data_type: TYPE_INT8'), '"RAW" as TYPE_INT8'),
         (ENSEMBLE[:-5], "cannot read"),
-        ('backend: "python"', "no ONNX file"),
+        ('backend: "python"', "python"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_a_pipeline_is_checked_at_load(tmp_path, content, words):
     write(with_steps(tmp_path), "made", content)
-    repository = Repository(find_sources([tmp_path]), LoadOptions("cpu"))
-    repository.load_all()
-    assert words in repository.entries["made"].failure
-    assert repository.entries["echo"].state == "ready"
+    repository = loaded(tmp_path)
+    assert words in repository.entry("made").failure
+    assert repository.entry("echo").state == "ready"
 
 
 def named(model):
@@ -219,14 +215,13 @@ def test_a_burst_does_not_overfill_a_later_steps_queue(tmp_path):
     save(tmp_path / "spread", graph("(float[N, 1] x) => (float[N, 256] h) { h = Tile(x, k) }", k=[1, 256]))
     save(tmp_path / "slow", graph("(float[N, 256] h) => (float[N, 256] y) { y = Neg(h) }"))
     write(tmp_path, "both", [step("spread"), step("slow")])
-    repository = Repository(find_sources([tmp_path]), LoadOptions("cpu", queue=QueueLimits(max_bytes=10 * 1024)))
-    repository.load_all()
-    slow, results = repository.entries["slow"].engine, []
+    repository = loaded(tmp_path, queue=QueueLimits(max_bytes=10 * 1024))
+    slow, results = repository.entry("slow").engine, []
     runner = Watched(slow, gate_open=False)
 
     async def burst():
         for _ in range(100):
-            repository.entries["both"].engine.submit(Request({"x": noise(1, 1)}), results.append)
+            repository.entry("both").engine.submit(Request({"x": noise(1, 1)}), results.append)
         await runner.started()
         runner.gate.set()
         while len(results) < 100:

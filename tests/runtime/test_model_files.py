@@ -3,13 +3,12 @@ import onnx
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.loading import load
+from jitney_runtime.options import LoadOptions
+from jitney_runtime.repository.catalog import find_sources
 from jitney_runtime.repository.config import read_config
-from jitney_runtime.repository.repository import Repository
-from jitney_runtime.repository.sources import find_sources
 from tests.support import graphs
-from tests.support.engines import together
+from tests.support.engines import loaded, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 
 
@@ -54,12 +53,11 @@ def test_each_model_fails_alone_with_its_reason_and_they_share_the_threads(tmp_p
     save(tmp_path / "strange", graph("(float[2] x) => (float[2] y) { y = com.microsoft.NoSuchOp(x) }"))
     touch(tmp_path, "two/a.onnx", "two/b.onnx")
     (tmp_path / "cut.onnx").write_bytes(graphs.mlp().SerializeToString()[:100])
-    repository = Repository(find_sources([tmp_path]), LoadOptions("cpu", threads=15))
-    repository.load_all()
-    assert repository.entries.pop("good").engine.report.threads == 2
+    repository = loaded(tmp_path, threads=15)
+    assert repository.entry("good").engine.report.threads == 2
     reasons = {"stats": "rename", "'new\\nline'": "rename", "list": "sequence type", "strange": "NoSuchOp"}
     for name, words in (reasons | {"two": "2 .onnx files", "cut": "cut short"}).items():
-        assert words in repository.entries[name].failure
+        assert words in repository.entry(name).failure
 
 
 def test_a_rewritten_graph_finds_its_external_weights(tmp_path):

@@ -3,7 +3,18 @@
 import asyncio
 import threading
 
+from jitney_runtime.options import LoadOptions
+from jitney_runtime.repository.catalog import Catalog
+from jitney_runtime.repository.keeper import Keeper
 from jitney_runtime.request import Request
+
+
+def loaded(folder, **options):
+    """The repository of every model in a folder."""
+    options = LoadOptions("cpu", **options)
+    keeper = Keeper(Catalog([folder], options.cache_folder), options)
+    keeper.load_all()
+    return keeper.repository
 
 
 def together(engine, requests):

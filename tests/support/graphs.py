@@ -45,6 +45,11 @@ def mlp(rows="N"):
     return graph(text, w=noise(4, 8), b=noise(8), v=noise(8, 3))
 
 
+def plus(amount, size=4):
+    """Its answer tells which version gave it."""
+    return graph(f"(float[N, {size}] x) => (float[N, {size}] y) {{ y = Add(x, k) }}", k=np.full(size, amount, "f4"))
+
+
 def lookup():
     return graph("(int64[N, 2] ids) => (float[N, 2, 3] y) { y = Gather(table, ids) }", table=noise(10, 3))
 

@@ -151,6 +151,7 @@ class Server:
         listening = wait_for(lambda: self.logs("listening") or process.poll() is not None)
         assert process.poll() is None or listening is not True, (folder / "stderr").read_text()
         self.url = listening[0]["url"]
+        self.grpc = f"127.0.0.1:{listening[0].get('grpc_port')}"
         self.port = int(self.url.rpartition(":")[2])
 
     @property
@@ -188,6 +189,13 @@ class Server:
     def predict(self, model, body, headers=None, query=""):
         body = {"instances": body} if isinstance(body, list) else body
         return self.request("POST", f"/v1/models/{quote(model)}:predict{query}", body, headers)
+
+    def admin(self, action, model, key="admin", body=None):
+        return self.request("POST", f"/v2/repository/models/{model}/{action}", body, {"Authorization": f"Bearer {key}"})
+
+    def index(self):
+        listed = self.request("POST", "/v2/repository/index").json()
+        return {(each["name"], each["version"]): (each["state"], each["reason"]) for each in listed}
 
     def connect(self):
         return Connection(self.port)

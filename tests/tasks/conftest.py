@@ -1,8 +1,8 @@
 import pytest
 
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.loading import load
-from jitney_runtime.repository.sources import find_sources
+from jitney_runtime.options import LoadOptions
+from jitney_runtime.repository.catalog import find_sources
 from tests.support.task_models import with_files
 
 

@@ -52,18 +52,25 @@ def require_same(expected: Tensors, found: Tensors, tolerance: float, when: str)
             raise AuditError(f"output {quote(name)} {difference} {when}")
 
 
+def relative_difference(expected: Array, found: Array) -> float:
+    """The largest gap, as a share of the largest expected value. Any other kind of change counts as 1."""
+    if expected.shape != found.shape or expected.dtype != found.dtype:
+        return 1.0
+    if not BY_DTYPE[expected.dtype].is_float:
+        return float(not np.array_equal(expected, found))
+    expected, found = expected.astype(np.float64), found.astype(np.float64)
+    finite = np.isfinite(expected) & np.isfinite(found)
+    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
+        return 1.0
+    scale = np.abs(expected[finite]).max(initial=SMALLEST_SCALE)
+    return float(np.abs(expected[finite] - found[finite]).max(initial=0) / scale)
+
+
 def _difference(expected: Array, found: Array, tolerance: float) -> str | None:
     if expected.shape != found.shape:
         return f"changes shape from {list(expected.shape)} to {list(found.shape)}"
-    if not BY_DTYPE[expected.dtype].is_float:
-        return None if np.array_equal(expected, found) else "changes"
-    expected, found = expected.astype(np.float64), found.astype(np.float64)
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
-        return "changes"
-    error = np.abs(expected[finite] - found[finite]).max(initial=0)
-    scale = np.abs(expected[finite]).max(initial=SMALLEST_SCALE)
-    return None if error <= tolerance * scale else f"moves by {error:.2g}"
+    gap = relative_difference(expected, found)
+    return None if gap <= tolerance else "changes" if gap == 1 else f"moves by {gap:.2g} of its largest value"
 
 
 def find_output_axes(run: Run, sampler: Sampler) -> dict[str, int | None]:

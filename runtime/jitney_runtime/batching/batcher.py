@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.execute import Execution, Shortage
 from jitney_runtime.batching.intake import Form
-from jitney_runtime.batching.policy import DEFAULT_PRIORITY, Policy, Ticket
+from jitney_runtime.batching.policy import Policy, Ticket
 from jitney_runtime.batching.workers import Workers
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.devices.runners import Runner
 from jitney_runtime.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
-from jitney_runtime.request import OnDone, Request, Result
+from jitney_runtime.request import Interval, OnDone, Request, Result
 from jitney_runtime.stats import ModelStats
 
 # A batch predicted to take less than this is not worth two thread switches.
@@ -36,6 +36,7 @@ class Job(Ticket):
     batcher: "Batcher"
     inputs: Tensors
     on_done: OnDone | None  # None once answered or cancelled
+    timeline: list[Interval] | None
     timer: asyncio.TimerHandle | None = None
 
     def cancel(self) -> None:
@@ -98,14 +99,27 @@ class Batcher:
             self._adopt(loop)
         if self._closed:
             raise NotReadyError("the model has failed, and needs a restart" if self.fault else "the model is closed")
-        now, timeout = clock(), request.timeout
-        deadline, priority = math.inf if timeout is None else now + timeout, request.priority or DEFAULT_PRIORITY
-        job = Job(form.rows, form.width, form.nbytes, form.key, now, deadline, priority, self, inputs, on_done)
+        now, limits = clock(), self.policy.queue_limits
+        timeout = limits.timeout if request.timeout is None else min(request.timeout, limits.timeout)
+        priority = limits.priority_of(request.priority) if request.priority else limits.default_priority
+        job = Job(
+            form.rows,
+            form.width,
+            form.nbytes,
+            form.key,
+            now,
+            now + timeout,
+            priority,
+            self,
+            inputs,
+            on_done,
+            request.timeline,
+        )
         if admitted:
             self.policy.add(job)
         else:
             self.policy.admit(job)
-        if timeout is not None:
+        if timeout != math.inf:
             job.timer = loop.call_later(timeout, self._expire, job)
         if not self._dispatch_is_due and self.policy.running < self.runner.depth:
             # Not at once: the requests that the loop has already read join this batch.
@@ -118,6 +132,8 @@ class Batcher:
         self._closed = True
         for job in self._drain():
             job.finish(NotReadyError("the model was closed before this request ran"))
+        if self._watchdog is not None:
+            self._watchdog.cancel()  # it would keep the model in memory
         self._stop_workers()
         if self.fault is None:
             self._workers.join()
@@ -167,7 +183,7 @@ class Batcher:
         if not self._is_cheap(batch[0], sum(rows)):
             self._on_workers[batch[0]] = (now, batch)
             self._watchdog = self._watchdog or loop.call_later(self._watch.max_run_seconds, self._look_for_stuck_runs)
-            self._workers.start(lambda: self._run_on_worker(loop, batch, requests, rows))
+            self._workers.start(lambda: self._run_on_worker(loop, batch, now, requests, rows))
             if self.policy.running < self.runner.depth:
                 self._dispatch()
             return
@@ -176,7 +192,7 @@ class Batcher:
         execution = self._execute(requests, rows)
         if time.thread_time() - started > INLINE_OVERRUN_SECONDS:
             self.may_run_inline = False
-        self._finish(batch, execution)
+        self._finish(batch, now, execution)
 
     def _is_cheap(self, lead: Job, rows: int) -> bool:
         if not self.may_run_inline or lead.key is None:
@@ -184,11 +200,16 @@ class Batcher:
         return self.policy.costs.predict(rows * lead.width) < INLINE_SECONDS
 
     def _run_on_worker(
-        self, loop: asyncio.AbstractEventLoop, batch: list[Job], requests: list[Tensors], rows: list[int]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        batch: list[Job],
+        started: float,
+        requests: list[Tensors],
+        rows: list[int],
     ) -> None:
         execution = self._execute(requests, rows)
         with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
-            loop.call_soon_threadsafe(self._finish, batch, execution)
+            loop.call_soon_threadsafe(self._finish, batch, started, execution)
 
     def _execute(self, requests: list[Tensors], rows: list[int]) -> Execution | str:
         """The execution, or the fault that ends this model's service."""
@@ -223,7 +244,7 @@ class Batcher:
         for job in self._drain():
             job.finish(NotReadyError("the model failed before this request ran, and needs a restart"))
 
-    def _finish(self, batch: list[Job], execution: Execution | str) -> None:
+    def _finish(self, batch: list[Job], started: float, execution: Execution | str) -> None:
         policy = self.policy
         self._on_workers.pop(batch[0], None)
         if isinstance(execution, str):
@@ -240,7 +261,11 @@ class Batcher:
         if policy.is_full and not self.may_run_inline:
             # Nothing is gained by waiting, so the device works while the answers are written.
             self._dispatch()
+        ended = clock()
         for job, result in zip(batch, execution.results, strict=True):
+            if job.timeline is not None:
+                job.timeline.append(Interval("queue", job.arrival, started, {"model": self._name}))
+                job.timeline.append(Interval("run", started, ended, {"model": self._name, "batch_size": len(batch)}))
             job.finish(result)
         policy.note_answers(clock())
         if policy.tickets and not self._dispatch_is_due:

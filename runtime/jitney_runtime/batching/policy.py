@@ -27,6 +27,7 @@ class BatchLimits:
     max_rows: int = 1
     max_work: int = 2**28
     max_delay: float = 0.0
+    preferred_rows: tuple[int, ...] = ()  # rising
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class QueueLimits:
     max_rows: int = 2**16
     max_bytes: int = 2**30
     max_seconds: float = 3.0
+    timeout: float = math.inf  # a request may ask for less
+    priority_levels: float = math.inf
+    default_priority: int = DEFAULT_PRIORITY
+
+    def priority_of(self, asked: int) -> int:
+        return asked if 0 < asked <= self.priority_levels else self.default_priority
 
 
 @dataclass(eq=False, slots=True)
@@ -154,6 +161,8 @@ class Policy(Generic[T]):
         if self.running >= self.instances:
             # A batch staged behind a running one can take no latecomer, so only a full one goes early.
             return math.inf
+        if self.limits.preferred_rows and self.rows >= self.limits.preferred_rows[0]:
+            return -math.inf
         if self.limits.max_delay:
             return min(min(each.arrival + self.limits.max_delay, _halfway(each)) for each in self.waiting())
         return self._linger() if self._expected_back > 0 else -math.inf
@@ -210,6 +219,9 @@ class Policy(Generic[T]):
         room, idle = self.rows_that_fit(width), self.instances - self.running
         if idle > 1 and self.costs.at_best(self.rows * width) > idle * self.costs.overhead:
             room = min(room, math.ceil(self.rows / idle))  # leaves the other idle instances their share
+        if preferred := self.limits.preferred_rows:
+            available = min(room, sum(ticket.rows for ticket in tickets))
+            room = max((rows for rows in preferred if rows <= available), default=room)
         room = max(room, tickets[0].rows)
         fitting = []
         for ticket in tickets:

@@ -63,6 +63,16 @@ class Sequences:
     def __len__(self) -> int:
         return len(self._live)
 
+    def holds(self, sequence_id: int | str) -> bool:
+        return sequence_id in self._live
+
+    def forget(self, sequence_id: int | str) -> None:
+        """It has started anew on another version."""
+        sequence = self._live.get(sequence_id)
+        if sequence and not sequence.steps and sequence.idle_timer:
+            sequence.idle_timer.cancel()
+            del self._live[sequence_id]
+
     def submit(self, request: Request, on_done: OnDone) -> Cancellable:
         if request.sequence_id is None:
             raise InvalidRequestError(

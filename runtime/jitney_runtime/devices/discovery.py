@@ -53,6 +53,13 @@ def gpu_is_present() -> bool:
     return not gpus_are_hidden() and any(Path("/dev").glob("nvidia[0-9]*"))
 
 
+def count_gpus() -> int:
+    check_gpus()
+    from jitney_runtime.devices import cuda
+
+    return len(cuda.gpu_names())
+
+
 def gpus_are_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from pathlib import Path
+from collections.abc import Mapping
 
 import onnxruntime
 
@@ -17,7 +17,7 @@ from jitney_runtime.errors import (
     OutOfMemoryError,
     shorten,
 )
-from jitney_runtime.graph.files import Graph, serialised
+from jitney_runtime.graph.files import Graph
 
 FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
 _DEVICE_FAULT = re.compile(r"\b(CU[A-Z_]+|NCCL) (failure|error)")
@@ -28,7 +28,12 @@ _creating = threading.Lock()
 
 
 def create_session(
-    graph: Graph, device: Device, threads: int, cuda_graphs: bool, tf32: bool = False
+    graph: Graph,
+    device: Device,
+    threads: int,
+    cuda_graphs: bool,
+    tf32: bool = False,
+    tuning: Mapping[str, object] | None = None,
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
@@ -37,12 +42,12 @@ def create_session(
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # onnxruntime would keep a memory plan for every input shape it has ever seen.
     options.enable_mem_pattern = False
+    for name, value in (tuning or {}).items():
+        setattr(options, name, value)
     if any(opset.domain == jitney_ops.DOMAIN for opset in graph.proto.opset_import):
         options.register_custom_ops_library(str(jitney_ops.library_path()))
-    source: bytes | Path = graph.path
-    if graph.rewritten:
-        source, weights_folder = serialised(graph)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights_folder))
+    source = graph.proto.SerializeToString() if graph.rewritten else graph.path
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(graph.path.parent))
     provider, settings = _provider(device, cuda_graphs, tf32)
     try:
         with _creating:
@@ -55,6 +60,8 @@ def create_session(
     except Exception as error:
         repair = "; generate that locale with `locale-gen`" if "locale" in str(error) else ""
         raise LoadError(f"onnxruntime cannot load {graph.path}: {_plain_words(error)}{repair}") from error
+    # It keeps the graph's bytes, a second copy of the weights, for a fallback that is turned off.
+    session._model_bytes = None
     # When CUDA fails to start, onnxruntime carries on with the CPU, whatever `enable_fallback` says.
     if provider not in session.get_providers():
         raise DeviceError(f"onnxruntime could not start on {device}; `jitney doctor` shows the cause and the repair")

@@ -1,14 +1,18 @@
 """Reads an ONNX file, leaving external weights on disk."""
 
 import math
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
-from jitney_runtime.errors import LoadError
+from jitney_runtime.errors import LoadError, quote
 from jitney_runtime.graph.nodes import all_graphs, constants, sort_nodes
+
+_MAY_HOLD_TENSORS = {f"{kind}Proto" for kind in ("Graph", "Function", "Node", "Attribute", "SparseTensor", "Tensor")}
 
 
 @dataclass(frozen=True)
@@ -44,30 +48,30 @@ def weight_bytes(graph: Graph) -> int:
 
 def external_files(model: onnx.ModelProto) -> set[str]:
     """The files that hold its weights, relative to its own."""
-    return {entry.value for entry in _locations(model)}
+    return {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
 
 
-def serialised(graph: Graph) -> tuple[bytes, Path]:
-    """The graph as bytes, and the folder that its external weights are in.
-
-    Hugging Face's cache links each file to a blob. onnxruntime allows weights beside the model's real file when it
-    reads that file itself, but not when it is given bytes, so here the links are followed for it.
-    """
-    folder, real_folder = graph.path.parent, graph.path.resolve().parent
-    real = {name: (folder / name).resolve() for name in external_files(graph.proto)}
-    if (
-        not real
-        or real_folder == folder.resolve()
-        or not all(path.is_relative_to(real_folder) for path in real.values())
-    ):
-        return graph.proto.SerializeToString(), folder
-    relocated = onnx.ModelProto()
-    relocated.CopyFrom(graph.proto)
-    for entry in _locations(relocated):
-        entry.value = str(real[entry.value].relative_to(real_folder))
-    return relocated.SerializeToString(), real_folder
+def inside(folder: Path, name: str, what: str) -> Path:
+    """A file that the model names."""
+    if "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
+        raise LoadError(f"{what} {quote(name)} is outside the model's folder")
+    return folder / name
 
 
-def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
-    tensors = [tensor for graph in all_graphs(model.graph) for tensor in constants(graph).values()]
-    return [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+def weight_files(graph: Graph) -> dict[str, Path]:
+    """Links are followed, as Kubernetes and Hugging Face's cache need, but only to where the graph's own file is."""
+    folder = graph.path.parent
+    homes = (folder.resolve(), graph.path.resolve().parent)
+    files = {name: inside(folder, name, "the external data") for name in external_files(graph.proto)}
+    for name, path in files.items():
+        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
+            raise LoadError(f"the external data {quote(name)} is a link to a file outside the model's folder")
+    return files
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Wherever they are: initializers, attributes, subgraphs, functions and sparse tensors."""
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name in _MAY_HOLD_TENSORS:
+            for each in [value] if isinstance(value, Message) else value:
+                yield from [each] if isinstance(each, onnx.TensorProto) else _tensors(each)

@@ -48,6 +48,13 @@ def needed_nodes(graph: GraphProto, outputs: Iterable[str], given: Iterable[str]
     return found[::-1]
 
 
+def drop_unneeded_nodes(graph: GraphProto) -> None:
+    needed = {name for node in needed_nodes(graph, [value.name for value in graph.output]) for name in node.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+
+
 def sort_nodes(graph: GraphProto) -> None:
     """Put each node after those that feed it. onnxruntime takes any order, but the walks here rely on this one."""
     for node in graph.node:

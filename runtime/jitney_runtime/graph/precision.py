@@ -1,6 +1,7 @@
 """Converts a graph's weights and arithmetic with onnxruntime's own tools. Its inputs and outputs keep their types."""
 
 import contextlib
+import copy
 import logging
 import math
 import tempfile
@@ -14,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.errors import LoadError, shorten
-from jitney_runtime.graph.files import Graph, serialised
+from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import all_nodes, attribute, constants, sort_nodes
 
 # Sums, powers and exponentials overflow FP16's range, or lose small terms in it.
@@ -33,9 +34,8 @@ INT8_ARITHMETIC = 4
 def convert(graph: Graph, precision: str, samples: Sequence[Tensors]) -> tuple[Graph, str]:
     """The converted graph, and what was done to it."""
     try:
-        content, weights_folder = serialised(graph)
-        model = onnx.load_model_from_string(content)
-        onnx.load_external_data_for_model(model, str(weights_folder))
+        model = copy.deepcopy(graph.proto)
+        onnx.load_external_data_for_model(model, str(graph.path.parent))
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         _expose_weights(model)
         for number, node in enumerate(all_nodes(model.graph)):

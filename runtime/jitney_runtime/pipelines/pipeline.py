@@ -8,7 +8,7 @@ from jitney_runtime.batching.batcher import Batcher, Job, clock, deliver
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.layout import Layout
-from jitney_runtime.batching.policy import DEFAULT_PRIORITY, BatchLimits, Policy
+from jitney_runtime.batching.policy import BatchLimits, Policy
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import JitneyError, quote
@@ -30,6 +30,7 @@ class Pipeline(Engine):
         }
         self._intake = Intake(wiring.signature, Collator(), {})
         self._owns_steps = owns_steps
+        self.borrowed = [] if owns_steps else [step.engine for step in wiring.steps]
 
     @property
     def batchers(self) -> list[Batcher]:
@@ -53,12 +54,12 @@ class Pipeline(Engine):
         if not admitted:
             self.check_room()
             for step in self.wiring.steps:
-                step.engine.policy.check_wait(request.priority or DEFAULT_PRIORITY)
+                step.engine.policy.check_wait(step.engine.policy.queue_limits.priority_of(request.priority))
         return _Journey(self, request, on_done, admitted)
 
 
 class _Journey:
-    __slots__ = ("_admitted", "_on_done", "_pipeline", "_priority", "_running", "_started", "_tensors", "_unfed")
+    __slots__ = ("_admitted", "_on_done", "_pipeline", "_request", "_running", "_started", "_tensors", "_unfed")
 
     def __init__(self, pipeline: Pipeline, request: Request, on_done: OnDone, admitted: bool) -> None:
         self._pipeline = pipeline
@@ -68,7 +69,7 @@ class _Journey:
         self._tensors = dict(request.inputs)
         self._unfed = dict(pipeline.feeder_counts)
         self._running: dict[Step, Cancellable] = {}
-        self._priority = request.priority
+        self._request = request
         # The timeout is on the wait to start.
         for step, count in pipeline.feeder_counts.items():
             if not count:
@@ -83,7 +84,7 @@ class _Journey:
         tensors = self._tensors
         inputs = {own: tensors[name] for own, name in step.inputs.items() if name in tensors}
         try:
-            request = Request(inputs, self._priority, timeout)
+            request = Request(inputs, self._request.priority, timeout, timeline=self._request.timeline)
             self._running[step] = step.engine.enqueue(request, partial(self._on_step, step), self._admitted)
         except JitneyError as error:
             self.cancel()
@@ -139,7 +140,6 @@ def _report(source: Source, wiring: Wiring, notes: Sequence[str]) -> Report:
         reports[0],
         name=source.name,
         version=source.version,
-        path=source.path,
         device=", ".join(dict.fromkeys(report.device for report in reports)),
         runner="pipeline",
         signature=wiring.signature,
@@ -155,6 +155,7 @@ def _report(source: Source, wiring: Wiring, notes: Sequence[str]) -> Report:
         precision=None,
         steps=[_describe(step) for step in wiring.steps],
         notes=list(notes),
+        declared={},
         example={name: example[name] for name in required} if all(name in example for name in required) else None,
         check_seconds=sum(report.check_seconds for report in reports),
     )

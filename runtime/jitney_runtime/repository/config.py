@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from jitney_runtime.devices.discovery import parse_device
 from jitney_runtime.errors import LoadError, quote, suggest
@@ -107,6 +107,32 @@ class StepConfig(_Section):
     outputs: dict[str, str] = {}
 
 
+class LatestVersions(_Section):
+    latest: Count
+
+
+class CanaryConfig(_Section):
+    version: Count
+    share: Share
+
+
+class ShadowConfig(_Section):
+    version: Count
+    tolerance: Positive | None = None
+
+
+def _policy(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return handler([value] if isinstance(value, int) else value)
+    except pydantic.ValidationError as error:
+        raise ValueError("expected latest, all, a list of version numbers, or {latest: COUNT}") from error
+
+
+VersionPolicy = Annotated[
+    Annotated[Literal["latest", "all"], _any_case] | Annotated[list[Count], Field(min_length=1)] | LatestVersions,
+    WrapValidator(_policy),
+]
+ROLL_OUT_KEYS = {"versions", "canary", "shadow"}
 TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
 Activation = Literal["softmax", "sigmoid", "none"]
 
@@ -132,9 +158,20 @@ class ModelConfig(_Section):
     batching: BatchingConfig = BatchingConfig()
     padding: PaddingConfig | None = None
     sequence: SequenceConfig | None = None
+    versions: VersionPolicy = "latest"
+    canary: CanaryConfig | None = None
+    shadow: ShadowConfig | None = None
+
+    @property
+    def candidate(self) -> str | None:
+        """The version on trial."""
+        trial = self.canary or self.shadow
+        return str(trial.version) if trial else None
 
     @pydantic.model_validator(mode="after")
-    def _check_precision(self) -> "ModelConfig":
+    def _check_combinations(self) -> "ModelConfig":
+        if self.canary and self.shadow:
+            raise ValueError("a model has a canary or a shadow, not both")
         if self.precision_tolerance and self.precision == "fp32":
             raise ValueError("precision_tolerance needs a precision of fp16 or int8")
         return self

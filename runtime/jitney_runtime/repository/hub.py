@@ -3,27 +3,16 @@
 import glob
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from jitney_runtime.errors import LoadError, quote, quote_all, shorten
+from jitney_runtime.errors import LoadError, LoadLaterError, quote, quote_all, shorten
 from jitney_runtime.graph.files import external_files, read_graph
 from jitney_runtime.repository.foreign import convert_line
+from jitney_runtime.repository.sources import SIDE_FILES, Source
 
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
-SIDE_FILES = (
-    "model.yaml",
-    "labels.txt",
-    "config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "preprocessor_config.json",
-    "modules.json",
-    "config_sentence_transformers.json",
-    "sentence_bert_config.json",
-    "1_Pooling/config.json",
-)
 
 
 @dataclass(frozen=True)
@@ -48,6 +37,13 @@ def parse(address: str) -> Address:
     if match is None or ".." in (match[3] or "").split("/"):
         raise LoadError(f"{quote(address)} should be hf://ORG/NAME, then optionally @REVISION and /path/to/file.onnx")
     return Address(match[1], match[2] and unquote(match[2]), match[3])
+
+
+def downloaded(source: Source) -> Source:
+    if source.address is None or not is_address(source.address):
+        return source
+    folder, path = download(source.address)
+    return replace(source, path=path, folder=folder)
 
 
 def download(address: str) -> tuple[Path, Path]:
@@ -75,7 +71,7 @@ def download(address: str) -> tuple[Path, Path]:
     except LoadError:
         raise
     except Exception as error:  # its errors come from several HTTP libraries, with no common base
-        raise LoadError(f"cannot download {address}: {shorten(' '.join(str(error).split()), 500)}") from error
+        raise LoadLaterError(f"cannot download {address}: {shorten(' '.join(str(error).split()), 500)}") from error
 
 
 def _only_onnx_file(address: str, files: list[str]) -> str:

@@ -7,14 +7,18 @@ from jitney_runtime.errors import LoadError
 from jitney_runtime.graph.signature import VARIABLE, Signature
 
 
-def read_label_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except OSError as error:
         raise LoadError(f"cannot read {path}: {error.strerror}") from error
-    return [line.strip() for line in lines if line.strip()]
+    return [line.strip() for line in lines]
+
+
+def read_label_lines(path: Path) -> list[str]:
+    return list(filter(None, read_lines(path)))
 
 
 def read_labels(path: Path, signature: Signature) -> dict[str, list[str]]:

@@ -1,26 +1,34 @@
-"""The models that a server knows, and the state of each."""
+"""The models that a server knows, the state of each version, and which one a request gets.
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+Only the event loop changes any of it, and it replaces a dict rather than change one, so that threads may read.
+"""
+
+import random
+from dataclasses import dataclass, field
 from typing import Literal
 
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, LoadError, NotFoundError, NotReadyError, quote, suggest
-from jitney_runtime.loading import load
+from jitney_runtime.errors import NotFoundError, NotReadyError, quote, suggest
+from jitney_runtime.repository.lifecycle import Loaded
+from jitney_runtime.repository.shadow import Shadow
 from jitney_runtime.repository.sources import Source
+from jitney_runtime.stats import RequestCounts, ShadowCounts
 
 State = Literal["loading", "ready", "unavailable"]
 
-log = logging.getLogger(__name__)
 
-
-@dataclass
+@dataclass(eq=False)
 class Entry:
+    """One version of a model. It outlives a reload, and so do its counts."""
+
     source: Source
     engine: Engine | None = None
-    failure: str | None = None
+    failure: str | None = None  # of the last load; an earlier engine may still serve
+    marks: Loaded = field(default_factory=Loaded)
+    retry_at: float | None = None
+    loads: dict[str, int] = field(default_factory=lambda: {"success": 0, "failure": 0})
+    requests: RequestCounts = field(default_factory=RequestCounts)
+    as_shadow: ShadowCounts = field(default_factory=ShadowCounts)
 
     @property
     def state(self) -> State:
@@ -28,7 +36,10 @@ class Entry:
 
     @property
     def problem(self) -> str | None:
-        return self.failure or ("it has failed, and needs a restart" if self.engine and self.engine.fault else None)
+        """Why it does not serve."""
+        if self.engine is None:
+            return self.failure
+        return "it has failed, and needs a restart" if self.engine.fault else None
 
     def ready_engine(self) -> Engine:
         if self.engine is None:
@@ -36,54 +47,65 @@ class Entry:
         return self.engine
 
 
+@dataclass(frozen=True)
+class Versions:
+    entries: dict[str, Entry]
+    stable: Entry  # what a request with no version gets
+    canary: Entry | None = None
+    canary_share: float = 0
+    shadow: Shadow | None = None
+
+    def named(self, version: str | None) -> Entry:
+        entry = self.stable if version is None else self.entries.get(version)
+        if entry is None:
+            name, known = quote(self.stable.source.name), ", ".join(self.entries)
+            raise NotFoundError(f"model {name} has no version {quote(version or '')}; it has {known}")
+        return entry
+
+    def for_request(self, version: str | None) -> Entry:
+        if version is not None:
+            return self.named(version)
+        canary = self.canary
+        return canary if canary and random.random() < self.canary_share and not canary.problem else self.stable
+
+
 class Repository:
-    def __init__(self, sources: Sequence[Source], options: LoadOptions) -> None:
-        self.entries = {source.name: Entry(source) for source in sources}
-        # The models share the cores, so that together they never start more threads than the process may run.
-        graphs = sum(not source.path.is_dir() for source in sources)
-        self._options = replace(options, threads=max(1, options.threads // max(1, graphs)))
+    def __init__(self) -> None:
+        self.models: dict[str, Versions] = {}
+        self.retiring: list[Engine] = []  # replaced or unloaded, and still in use
+        self.is_starting = True
+        self.awaited: list[Entry] = []  # there at the start, and not yet loaded
 
     @property
-    def is_ready(self) -> bool:
-        return bool(self.entries) and all(entry.state == "ready" for entry in self.entries.values())
+    def entries(self) -> list[Entry]:
+        return [entry for versions in self.models.values() for entry in versions.entries.values()]
 
     @property
     def engines(self) -> list[Engine]:
-        return [entry.engine for entry in self.entries.values() if entry.engine]
+        return [entry.engine for entry in self.entries if entry.engine]
 
-    def load_all(self) -> None:
-        """Blocks, so never call it on the event loop. One model's failure leaves the others alone."""
-        for entry in self.entries.values():
-            self._load(entry, ())
+    @property
+    def why_not_ready(self) -> str | None:
+        """A load that fails later does not count, or one bad upload would take every replica out of service."""
+        faulty = [entry for entry in self.entries if entry.engine and entry.problem]
+        if waiting := dict.fromkeys(quote(entry.source.name) for entry in [*self.awaited, *faulty]):
+            return f"not every model is ready: {', '.join(waiting)}"
+        return "models are loading" if self.is_starting else None if self.engines else "no model is loaded"
 
-    def _load(self, entry: Entry, needed_by: tuple[str, ...]) -> None:
-        chain = (*needed_by, entry.source.name)
-
-        def find_model(name: str, version: str | None) -> Engine:
-            if name in chain:
-                raise LoadError(f"pipelines form a cycle: {' -> '.join([*chain, name])}")
-            self._load(step := self.entry(name, version), chain)
-            return step.ready_engine()
-
-        if entry.state != "loading":
-            return
-        try:
-            entry.engine = load(entry.source, self._options, find_model)
-        except JitneyError as error:
-            entry.failure = str(error)
-        except Exception as error:
-            log.exception("loading failed unexpectedly", extra={"model": entry.source.name})
-            entry.failure = f"{type(error).__name__}: {error}"
+    def versions(self, name: str) -> Versions:
+        versions = self.models.get(name)
+        if versions is None:
+            raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, self.models)}")
+        return versions
 
     def entry(self, name: str, version: str | None = None) -> Entry:
-        entry = self.entries.get(name)
-        if entry is None:
-            raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, self.entries)}")
-        if version is not None and version != entry.source.version:
-            raise NotFoundError(f"model {quote(name)} has no version {quote(version)}; it has {entry.source.version}")
-        return entry
+        return self.versions(name).named(version)
 
-    def close(self) -> None:
-        for entry in self.entries.values():
-            if entry.engine:
-                entry.engine.close()
+    def with_sequences(self, name: str, version: str | None) -> list[Engine]:
+        """The engines that a sequence of this model may have started on."""
+        entries = self.models[name].entries.values() if name in self.models else ()
+        return [
+            engine
+            for engine in (*(entry.engine for entry in entries), *self.retiring)
+            if engine and engine.sequences and engine.report.name == name and version in (None, engine.report.version)
+        ]

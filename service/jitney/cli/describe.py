@@ -34,7 +34,7 @@ def as_json(entry: Entry) -> dict[str, Any]:
     described = {
         "name": entry.source.name,
         "version": entry.source.version,
-        "path": entry.source.hub_address or str(entry.source.path),
+        "path": entry.source.address or str(entry.source.path),
     }
     if entry.engine is None:
         return described | {"error": entry.failure}

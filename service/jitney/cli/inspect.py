@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import logging
 import shlex
 import sys
 from typing import Annotated, Any
@@ -14,12 +15,14 @@ from jitney.protocols.oip import example_request
 from jitney.service import Service
 from jitney.settings import Settings
 from jitney_runtime.errors import JitneyError
+from jitney_runtime.repository.hub import is_address
 from jitney_runtime.repository.repository import Entry
 from jitney_runtime.tasks.sparse_rows import SparseReader
 from jitney_runtime.tasks.task import Task
 from jitney_runtime.tasks.tokenizing import TextReader
 
 LONGEST_INLINE_BODY = 4000
+_UNSET = dict.fromkeys(("watch", "admin_key", "admin_key_file", "api_key_file", "otlp_endpoint"))
 
 
 def inspect(
@@ -32,26 +35,28 @@ def inspect(
     threads: Annotated[int | None, flag("threads")] = None,
 ) -> None:
     """Show a model's signature, its device, whether it batches and why, and a curl line to call it with."""
-    settings = read_settings(locals())
+    # It serves nothing, so a server's settings in the environment must not reach it.
+    settings = read_settings(locals()).model_copy(update=_UNSET)
+    logging.disable(logging.ERROR)  # the table has every failure
     service = Service(models or [], settings)
-    entries = list(service.repository.entries.values())
-    if request and len(entries) > 1:
-        raise JitneyError(f"--request needs one model, and there are {len(entries)}")
-    service.repository.load_all()
+    service.keeper.load_all()
+    entries, stable = service.repository.entries, [each.stable for each in service.repository.models.values()]
     if request:
-        body = _body(entries[0])
+        if len(stable) > 1:
+            raise JitneyError(f"--request needs one model, and there are {len(stable)}")
+        body = _body(stable[0])
         if body is None:
-            raise JitneyError(entries[0].failure or "no valid input could be made for this model")
+            raise JitneyError(stable[0].failure or "no valid input could be made for this model")
         print(body)
     elif as_data:
         described = [as_json(entry) | {"curl": _curl_line(entry, settings)} for entry in entries]
         print(json.dumps({"models": described}, indent=2))
     else:
         print_models(entries)
-        for entry in entries:
+        for entry in stable:
             if entry.engine:
                 print(f"\n{_curl_line(entry, settings) or f'No valid input could be made for {entry.source.name}.'}")
-    if not service.repository.is_ready:
+    if any(entry.problem for entry in entries):
         raise typer.Exit(1)
 
 
@@ -70,7 +75,7 @@ def _curl_line(entry: Entry, settings: Settings) -> str | None:
         return None
     if len(body) <= LONGEST_INLINE_BODY:
         return shlex.join(["curl", url, "-d", body])
-    model = source.hub_address or str(
+    model = (source.address if source.address and is_address(source.address) else None) or str(
         source.folder if source.folder and source.folder.name == source.name else source.path
     )
     make_body = [sys.executable, "-m", "jitney", "inspect", model, "--request", "--device", settings.device]

@@ -14,7 +14,8 @@ Models = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[MODEL]...",
-        help="A .onnx file, a model folder, a folder of those, or hf://ORG/NAME. None: the bundled examples.",
+        help="A .onnx file, a model folder, a folder of those, hf://ORG/NAME or s3://BUCKET/PREFIX. "
+        "None: the bundled examples.",
     ),
 ]
 

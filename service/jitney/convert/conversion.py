@@ -19,8 +19,8 @@ from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError
 from jitney_runtime.loading import load
 from jitney_runtime.repository import hub
+from jitney_runtime.repository.catalog import find_sources
 from jitney_runtime.repository.foreign import PICKLED, Foreign, Format
-from jitney_runtime.repository.sources import find_sources
 
 # What describes a model of any framework, and is copied from beside it.
 _OWN_SIDE_FILES = ("model.yaml", "labels.txt", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json")

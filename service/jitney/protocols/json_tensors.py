@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import orjson
 
-from jitney.protocols.binary_tensors import read_base64, read_text
+from jitney_runtime.binary_tensors import read_base64, read_text
 from jitney_runtime.datatypes import BF16, BOOL, BYTES, DATATYPES, Array, Datatype
 from jitney_runtime.errors import InvalidRequestError, shorten
 
@@ -136,7 +136,7 @@ def _flattened(text: bytes, shape: Sequence[int]) -> bytes:
     structure = text.translate(None, _NOT_STRUCTURE)
     flat = text.translate(None, b"[]")
     found = structure.count(b",") + 1 if flat.strip(b", \t\r\n") else 0
-    _check_count(found, shape)
+    check_count(found, shape)
     depth = len(structure) - len(structure.lstrip(b"["))
     if found and (depth or shape) and structure != _structure_of(_nesting(shape, depth)):
         raise _ragged(shape)
@@ -157,7 +157,7 @@ def _structure_of(sizes: Sequence[int]) -> bytes:
     return structure
 
 
-def _check_count(found: int, shape: Sequence[int]) -> None:
+def check_count(found: int, shape: Sequence[int]) -> None:
     if found != math.prod(shape):
         raise InvalidRequestError(f"shape {list(shape)} needs {math.prod(shape)} values, got {found}")
 
@@ -227,7 +227,7 @@ def _convert(value: Any, datatype: Datatype) -> Any:
 
 def _read_strings(text: bytes, shape: Sequence[int]) -> Array:
     values, sizes = _unnested(text, shape)
-    _check_count(len(values), shape)
+    check_count(len(values), shape)
     if values and (sizes or shape) and sizes != _nesting(shape, len(sizes)):
         raise _ragged(shape)
     return convert_values(values, BYTES).reshape(shape)

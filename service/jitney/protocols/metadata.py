@@ -3,17 +3,20 @@
 import re
 from typing import Any
 
+from msgspec import Struct
 from pydantic import BaseModel
 
+from jitney import __version__
 from jitney_runtime.graph.signature import VARIABLE, TensorSpec
 from jitney_runtime.report import Report
-from jitney_runtime.stats import Histogram, ModelStats, TimeTotals
+from jitney_runtime.stats import ModelStats, RequestCounts, TimeTotals
 
 PLATFORM = "onnxruntime_onnx"
 EXTENSIONS = [
     "binary_tensor_data",
     "classification",
     "model_configuration",
+    "model_repository",
     "schedule_policy",
     "sequence",
     "statistics",
@@ -40,12 +43,30 @@ class ModelMetadata(BaseModel):
     outputs: list[TensorMetadata]
 
 
-def model_metadata(report: Report) -> ModelMetadata:
+class IndexRequest(Struct):
+    ready: bool = False
+
+
+class LoadRequest(Struct):
+    parameters: dict[str, Any] | None = None
+
+
+class IndexEntry(BaseModel):
+    name: str
+    version: str
+    state: str
+    reason: str
+
+
+SERVER = ServerMetadata(name="jitney", version=__version__, extensions=EXTENSIONS)
+
+
+def model_metadata(report: Report, versions: list[str]) -> ModelMetadata:
     inputs, outputs = (
         [TensorMetadata(name=spec.name, datatype=spec.datatype.name, shape=_shape(spec)) for spec in specs.values()]
         for specs in (report.signature.inputs, report.signature.outputs)
     )
-    return ModelMetadata(name=report.name, versions=[report.version], platform=PLATFORM, inputs=inputs, outputs=outputs)
+    return ModelMetadata(name=report.name, versions=versions, platform=PLATFORM, inputs=inputs, outputs=outputs)
 
 
 def model_config(report: Report) -> dict[str, Any]:
@@ -77,10 +98,13 @@ def model_config(report: Report) -> dict[str, Any]:
         config["sequence_batching"] = {"max_sequence_idle_microseconds": int(report.sequence.idle_seconds * 1e6)}
     elif layout:
         config["dynamic_batching"] = {"max_queue_delay_microseconds": int(report.limits.max_delay * 1e6)}
-    return config
+        preferred = list(report.limits.preferred_rows)
+        config["dynamic_batching"] |= {"preferred_batch_size": preferred} if preferred else {}
+    return config | report.declared
 
 
-def model_statistics(report: Report, stats: ModelStats, successes: Histogram, failures: Histogram) -> dict[str, Any]:
+def model_statistics(report: Report, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
+    successes, failures = requests.success_seconds, requests.failure_seconds
     return {
         "name": report.name,
         "version": report.version,

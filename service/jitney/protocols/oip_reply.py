@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from jitney.protocols.binary_tensors import write_bytes
 from jitney.protocols.json_tensors import write_values
 from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParameters
 from jitney.protocols.wire import Reply
-from jitney_runtime.datatypes import BOOL, BYTES, Array, Tensors
+from jitney_runtime.binary_tensors import write_bytes
+from jitney_runtime.datatypes import BOOL, BYTES, Array, Datatype, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote
 from jitney_runtime.report import Report
 
@@ -37,14 +37,20 @@ class ReplyForm:
             raise InvalidRequestError(f"output {quote(name)}: classification needs numbers, not {datatype.name}")
         self._wanted[name] = parameters
 
+    def tensors(self, outputs: Tensors) -> list[tuple[str, Datatype, Array]]:
+        specs = self._report.signature.outputs
+        return [
+            (name, BYTES, self._classify(name, outputs[name], count))
+            if (count := self._wanted.get(name, _PLAIN).classification)
+            else (name, specs[name].datatype, outputs[name])
+            for name in self._wanted or specs
+        ]
+
     def encode(self, outputs: Tensors, request_id: str | None) -> Reply:
         report = self._report
-        specs = report.signature.outputs
         tensors, attachments = [], []
-        for name in self._wanted or specs:
-            array, datatype, wanted = outputs[name], specs[name].datatype, self._wanted.get(name, _PLAIN)
-            if wanted.classification:
-                array, datatype = self._classify(name, array, wanted.classification), BYTES
+        for name, datatype, array in self.tensors(outputs):
+            wanted = self._wanted.get(name, _PLAIN)
             tensor: dict[str, Any] = {"name": name, "datatype": datatype.name, "shape": array.shape}
             if self._binary if wanted.binary_data is None else wanted.binary_data:
                 attachments.append(write_bytes(array))
@@ -71,7 +77,7 @@ class ReplyForm:
         descending = ~rows if rows.dtype.kind in "iu" else -rows.astype(np.float64)
         best = np.argsort(descending, axis=1, kind="stable")[:, :count]
         labels = self._report.labels.get(name, [])
-        suffixes = [f":{label}" for label in labels] if len(labels) == rows.shape[1] else None
+        suffixes = [label and f":{label}" for label in labels] if len(labels) == rows.shape[1] else None
         texts = [
             f"{row[index]!s}:{index}{suffixes[index] if suffixes else ''}"
             for row, indices in zip(rows, best.tolist(), strict=True)

@@ -2,18 +2,19 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from jitney.protocols.binary_tensors import read_bytes, read_text
 from jitney.protocols.json_body import read_json, structure_error
 from jitney.protocols.json_tensors import MAX_RANK, read_values
-from jitney_runtime.datatypes import BY_NAME, BYTES, Array, Tensors
+from jitney_runtime.binary_tensors import read_bytes, read_text
+from jitney_runtime.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote, shorten
-from jitney_runtime.graph.signature import VARIABLE, TensorSpec
+from jitney_runtime.graph.signature import VARIABLE, Signature
 from jitney_runtime.report import Report
 from jitney_runtime.request import Request
 
@@ -82,7 +83,7 @@ def read_request(
     body: bytes, json_length: bytes | None, report: Report, max_depth: int
 ) -> tuple[InferRequest, Request]:
     """`json_length` is the Inference-Header-Content-Length header."""
-    binary = None
+    binary = memoryview(b"")
     if json_length is not None:
         length = _json_length(json_length, len(body))
         if length == 0:
@@ -95,50 +96,57 @@ def read_request(
     except msgspec.ValidationError as error:
         raise _explain(error, body, max_depth) from error
 
+    def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
+        nonlocal binary
+        size = None if tensor.parameters is None else tensor.parameters.binary_data_size
+        if size is None:
+            if tensor.data is _ABSENT:
+                raise InvalidRequestError("it has neither data nor the parameter binary_data_size")
+            return read_values(tensor.data, datatype, tensor.shape)
+        if tensor.data is not _ABSENT:
+            raise InvalidRequestError("it has both data and the parameter binary_data_size")
+        if size > len(binary):
+            raise InvalidRequestError(
+                f"binary_data_size is {size}, but {len(binary)} bytes are left after Inference-Header-Content-Length"
+            )
+        own, binary = binary[:size], binary[size:]
+        return read_bytes(own, datatype, tensor.shape)
+
+    inputs = read_inputs(envelope, report.signature, values)
+    if binary:
+        raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
+    return envelope, scheduled(inputs, envelope.parameters)
+
+
+def read_inputs(
+    envelope: InferRequest, signature: Signature, values: Callable[[int, InputTensor, Datatype], Array]
+) -> Tensors:
+    """`values` reads one tensor's data, wherever the transport keeps it."""
     inputs: Tensors = {}
-    for tensor in envelope.inputs:
-        spec = report.signature.input(tensor.name)
+    for position, tensor in enumerate(envelope.inputs):
+        datatype, shape = signature.input(tensor.name).datatype, tensor.shape
         try:
             if tensor.name in inputs:
                 raise InvalidRequestError("it is given twice")
-            inputs[tensor.name], binary = _read_tensor(tensor, spec, binary)
+            if tensor.datatype != datatype.name and tensor.datatype.upper() != datatype.name:
+                raise InvalidRequestError(f"the model takes {datatype.name}, got {shorten(tensor.datatype)}")
+            if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
+                raise InvalidRequestError(f"shape {list(shape)} is empty, yet spans over {MAX_EMPTY_EXTENT} positions")
+            if tensor.parameters is not None and tensor.parameters.shared_memory_region is not None:
+                raise InvalidRequestError("shared memory is not supported; send the data in the body")
+            inputs[tensor.name] = values(position, tensor, datatype)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"input {quote(tensor.name)}: {error}") from None
-    if binary:
-        raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
-
-    return envelope, Request(inputs) if envelope.parameters is None else scheduled(inputs, envelope.parameters)
+    return inputs
 
 
-def scheduled(inputs: Tensors, given: Scheduling) -> Request:
+def scheduled(inputs: Tensors, given: Scheduling | None) -> Request:
+    if given is None:
+        return Request(inputs)
     if not given.sequence_id and (given.sequence_start or given.sequence_end):
         raise InvalidRequestError("sequence_start and sequence_end need a sequence_id other than 0")
     timeout, sequence_id = given.timeout / 1e6 or None, given.sequence_id or None
     return Request(inputs, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
-
-
-def _read_tensor(tensor: InputTensor, spec: TensorSpec, binary: memoryview | None) -> tuple[Array, memoryview | None]:
-    """The tensor, and the bytes that are left for the next ones."""
-    datatype, shape, parameters = spec.datatype, tensor.shape, tensor.parameters
-    if tensor.datatype != datatype.name and tensor.datatype.upper() != datatype.name:
-        raise InvalidRequestError(f"the model takes {datatype.name}, got {shorten(tensor.datatype)}")
-    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
-        raise InvalidRequestError(f"shape {list(shape)} is empty, yet spans more than {MAX_EMPTY_EXTENT} positions")
-    if parameters is not None and parameters.shared_memory_region is not None:
-        raise InvalidRequestError("shared memory is not supported; send the data in the body")
-    size = None if parameters is None else parameters.binary_data_size
-    if size is None:
-        if tensor.data is _ABSENT:
-            raise InvalidRequestError("it has neither data nor the parameter binary_data_size")
-        return read_values(tensor.data, datatype, shape), binary
-    if tensor.data is not _ABSENT:
-        raise InvalidRequestError("it has both data and the parameter binary_data_size")
-    binary = binary or memoryview(b"")
-    if size > len(binary):
-        raise InvalidRequestError(
-            f"binary_data_size is {size}, but {len(binary)} bytes are left after Inference-Header-Content-Length"
-        )
-    return read_bytes(binary[:size], datatype, shape), binary[size:]
 
 
 def _json_length(header: bytes, body_length: int) -> int:

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from jitney.protocols import rows
-from jitney.protocols.binary_tensors import read_base64
 from jitney.protocols.exchange import JsonExchange, each_item, head_answers
 from jitney.protocols.json_body import opens_with, read_envelope, read_items, read_part
 from jitney.protocols.oip_request import Scheduling, scheduled
 from jitney.protocols.uploads import read_upload
 from jitney.protocols.wire import QUERY, Headers
 from jitney.settings import Settings
+from jitney_runtime.binary_tensors import read_base64
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import InvalidRequestError, quote, shorten

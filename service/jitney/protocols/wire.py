@@ -1,7 +1,7 @@
 """What every wire format takes and gives."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jitney.settings import Settings
 from jitney_runtime.datatypes import Tensors
@@ -35,7 +35,8 @@ class Decoder(Protocol):
 
     is_slow: bool  # even for a small body, as where it decodes pictures or tokenises
 
-    def decode(self, body: bytes, headers: Headers) -> Decoded: ...
+    def decode(self, body: Any, headers: Headers) -> Decoded:
+        """`body` is bytes, or a parsed gRPC message."""
 
 
 WireFormat = Callable[[Engine, Settings], Decoder]

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
-from jitney.call import HUNG_UP, SMALL_BYTES, A, Call, R, is_small
+from jitney.answering import answer, decode, run
+from jitney.call import HUNG_UP, SMALL_BYTES, Call
 from jitney.protocols.wire import QUERY, Reply, WireFormat
 from jitney.service import Service
+from jitney.timed_call import call_class
 
 
 async def serve_call(
@@ -16,7 +18,7 @@ async def serve_call(
 ) -> Response:
     """The model is named in the path, unless `model_in_body` is there to find it."""
     headers = {**dict(request.headers.raw), QUERY: request.scope["query_string"]}
-    call = Call(service, headers, request.path_params.get("model", ""))
+    call = call_class(service, headers)(service, headers, request.path_params.get("model", ""))
     try:
         if model_in_body is None:
             call.admit(request.path_params.get("version"), wire_format)
@@ -24,8 +26,9 @@ async def serve_call(
         body = await _read_body(call, request)
         if b"content-encoding" in headers:
             body = await call.off_the_loop(call.inflate, body)
+            call.hold_body(len(body))
         if model_in_body is not None:
-            call.name_model(await _run(call, model_in_body, body, len(body) > SMALL_BYTES))
+            call.model = await run(call, model_in_body, body, len(body) > SMALL_BYTES)
             call.admit(None, wire_format)
         answering = asyncio.create_task(_answer(call, body))
         del body
@@ -33,14 +36,17 @@ async def serve_call(
     except ClientDisconnect:
         call.abandon()
         return Response(status_code=HUNG_UP)
+    except asyncio.CancelledError:
+        call.abandon()
+        raise
     except Exception as error:
         reply = call.fail(error)
-    return as_response(reply._replace(headers=(*reply.headers, (b"x-request-id", call.id))))
+    return as_response(reply, call.id)
 
 
-def as_response(reply: Reply) -> Response:
+def as_response(reply: Reply, request_id: bytes | None = None) -> Response:
     response = Response(reply.body, reply.status)
-    response.raw_headers += reply.headers
+    response.raw_headers += (*reply.headers, (b"x-request-id", request_id)) if request_id else reply.headers
     return response
 
 
@@ -49,18 +55,14 @@ async def _read_body(call: Call, request: Request) -> bytes:
     async for chunk in request.stream():
         chunks.append(chunk)
         call.check_size(size := size + len(chunk))
+        call.hold_body(size)
     return b"".join(chunks)
 
 
-async def _run(call: Call, work: Callable[[A], R], argument: A, is_slow: bool) -> R:
-    return await call.off_the_loop(work, argument) if is_slow else work(argument)
-
-
 async def _answer(call: Call, body: bytes) -> Reply:
-    decoded = await _run(call, call.decode, body, call.decoder.is_slow or len(body) > SMALL_BYTES)
+    decoded = await decode(call, body, len(body))
     del body  # or it would sit in the queue beside its tensors
-    answers = await decoded.engine.infer_all(decoded.requests)
-    return await _run(call, call.encode, answers, not is_small(answers))
+    return await answer(call, decoded)
 
 
 async def _unless_hung_up(answering: "asyncio.Task[Reply]", request: Request) -> Reply:

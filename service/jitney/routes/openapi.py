@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from jitney.protocols.embeddings import EmbeddingsRequest
+from jitney.protocols.metadata import IndexRequest
 from jitney.protocols.oip import example_request
 from jitney.protocols.oip_request import InferRequest
 from jitney.protocols.predict import PredictRequest
@@ -35,7 +36,7 @@ class InferResponse(BaseModel):
     outputs: list[OutputTensor]
 
 
-_BODIES = (InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest)
+_BODIES = (InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest, IndexRequest)
 _SCHEMAS, _COMPONENTS = msgspec.json.schema_components(_BODIES, ref_template="#/components/schemas/{name}")
 _FILE: dict[str, Any] = {"type": "string", "format": "binary"}
 _UPLOAD: dict[str, Any] = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
@@ -56,6 +57,7 @@ INFER_BODY = _body(InferRequest)
 PREDICT_BODY = _body(PredictRequest, **{"image/*": _FILE, "multipart/form-data": _UPLOAD})
 EMBEDDINGS_BODY = _body(EmbeddingsRequest)
 RERANK_BODY = _body(RerankRequest)
+INDEX_BODY = {"requestBody": _body(IndexRequest)["requestBody"] | {"required": False}}
 
 
 def complete_document(app: FastAPI, service: Service) -> None:
@@ -65,7 +67,7 @@ def complete_document(app: FastAPI, service: Service) -> None:
     def document() -> dict[str, Any]:
         generated = generate()
         generated["components"]["schemas"] |= _COMPONENTS
-        reports = [entry.engine.report for entry in service.repository.entries.values() if entry.engine]
+        reports = [each.stable.engine.report for each in service.repository.models.values() if each.stable.engine]
         examples = {
             report.name: {"value": example_request(report)}
             for report in reports

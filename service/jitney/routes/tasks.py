@@ -15,6 +15,7 @@ from jitney.routes.calls import serve_call
 from jitney.routes.versions import versioned_route
 from jitney.service import Service
 from jitney_runtime.errors import InvalidRequestError, NotFoundError, NotReadyError, quote_all
+from jitney_runtime.repository.repository import Entry
 
 
 class _NamesModel(msgspec.Struct):
@@ -25,10 +26,14 @@ _NAME_DECODER = msgspec.json.Decoder(_NamesModel)
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    model_route, entries = partial(versioned_route, router, "/v1"), service.repository.entries
+    model_route = partial(versioned_route, router, "/v1")
+
+    def stable_entries() -> dict[str, Entry]:
+        return {name: versions.stable for name, versions in service.repository.models.items()}
 
     def model_for(task: str, body: bytes) -> str:
         named = read_envelope(body, _NAME_DECODER, service.settings.max_json_depth).model
+        entries = stable_entries()
         if named:
             # People write a Hugging Face model's name with its owner's.
             return named if named.rpartition("/")[2] not in entries else named.rpartition("/")[2]
@@ -38,7 +43,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
         if len(able) > 1:
             raise InvalidRequestError(f"set `model` to one of {quote_all(able)}")
         # Until they have all loaded, the only one so far may not be the only one.
-        if any(entry.state == "loading" for entry in entries.values()):
+        if service.repository.is_starting:
             raise NotReadyError("models are still loading; try again, or set `model`")
         if not able:
             raise NotFoundError(f"no model here has the task {task}")
@@ -59,20 +64,24 @@ def add_routes(router: APIRouter, service: Service) -> None:
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         """In OpenAI's form, and in KServe's."""
-        ready = [name for name, entry in entries.items() if entry.engine]
+        ready = [name for name, entry in stable_entries().items() if entry.engine]
         return {"object": "list", "data": [_as_openai_model(name, service) for name in ready], "models": ready}
 
     @model_route("GET", "")
     async def model_status(model: str, request: Request) -> dict[str, Any]:
         """In the forms of TensorFlow Serving, KServe and OpenAI."""
-        entry = service.repository.entry(model, request.path_params.get("version"))
-        status = {
-            "version": entry.source.version,
-            "state": {"ready": "AVAILABLE", "loading": "LOADING", "unavailable": "END"}[entry.state],
-            "status": {"error_code": "UNAVAILABLE" if entry.problem else "OK", "error_message": entry.problem or ""},
-        }
-        readiness = {"name": model, "ready": entry.state == "ready"}
-        return {"model_version_status": [status], **readiness, **_as_openai_model(model, service)}
+        versions, version = service.repository.versions(model), request.path_params.get("version")
+        readiness = {"name": model, "ready": versions.named(version).state == "ready"}
+        statuses = [_status(entry) for each, entry in reversed(versions.entries.items()) if version in (None, each)]
+        return {"model_version_status": statuses, **readiness, **_as_openai_model(model, service)}
+
+
+def _status(entry: Entry) -> dict[str, Any]:
+    return {
+        "version": entry.source.version,
+        "state": {"ready": "AVAILABLE", "loading": "LOADING", "unavailable": "END"}[entry.state],
+        "status": {"error_code": "UNAVAILABLE" if entry.problem else "OK", "error_message": entry.problem or ""},
+    }
 
 
 def _as_openai_model(name: str, service: Service) -> dict[str, Any]:

@@ -9,10 +9,10 @@ import onnx
 import pandas
 import sklearn.base
 import sklearn.exceptions
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.utils.validation import check_is_fitted
 from skl2onnx import convert_sklearn
 from skl2onnx.common import data_types
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.utils.validation import check_is_fitted
 
 from .job import Job, describe, run
 from .samples import Array, Input, Refusal

@@ -1,0 +1,55 @@
+"""One try at loading a version whose files may be changing. It blocks, so it runs off the event loop."""
+
+import logging
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import JitneyError, LoadError, LoadLaterError
+from jitney_runtime.loading import FindModel, load
+from jitney_runtime.options import LoadOptions
+from jitney_runtime.repository.sources import Source
+from jitney_runtime.repository.stamps import Stamps, is_being_written, stamps_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Attempt:
+    engine: Engine | None = None
+    failure: str | None = None
+    may_pass: bool = False  # the failure may, with no change to the files
+    weights: Stamps = field(default_factory=dict)  # known only once the graph has been read
+
+
+def attempt_load(
+    source: Source, stamps: Stamps, options: LoadOptions, find_model: FindModel, settle_seconds: float
+) -> Attempt:
+    attempt = Attempt()
+
+    def note_weights(paths: Collection[Path]) -> None:
+        attempt.weights = stamps_of(paths)
+        for path, stamp in attempt.weights.items():
+            if stamp and (0 <= time.time() - stamp.changed_ns / 1e9 < settle_seconds or is_being_written(path)):
+                raise LoadLaterError(f"{path} is still being written")
+
+    try:
+        engine = load(source, options, find_model, note_weights)
+        before = attempt.weights | stamps
+        if stamps_of(before) != before:
+            engine.close()
+            raise LoadLaterError("its files changed while it was being loaded")
+        attempt.engine = engine
+    except JitneyError as error:
+        attempt.failure, attempt.may_pass = (
+            str(error),
+            isinstance(error, LoadLaterError) or not isinstance(error, LoadError),
+        )
+    except OSError as error:
+        attempt.failure = f"cannot read {error.filename}: {error.strerror}"
+    except Exception as error:
+        log.exception("loading failed unexpectedly", extra={"model": source.name})
+        attempt.failure = f"{type(error).__name__}: {error}"
+    return attempt

@@ -1,0 +1,131 @@
+"""Finds the models that a path holds: a file, a model folder or a repository."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jitney_runtime.errors import LoadError, NoModelError
+from jitney_runtime.repository.foreign import advice
+from jitney_runtime.repository.listings import Listing, list_versions, listing_of
+from jitney_runtime.repository.settings import read_settings
+from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source, entries
+
+is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
+
+
+def find_listings(path: Path) -> list[Listing]:
+    """Raises LoadError if the path itself is at fault. A fault in one of its models goes in that model's listing."""
+    try:
+        return [with_checked_name(each) for each in _listings_at(path)]
+    except OSError as error:
+        raise LoadError(_unreadable(error)) from error
+
+
+def with_checked_name(listing: Listing) -> Listing:
+    # /v2/models/stats is a route of its own.
+    if listing.name.isprintable() and listing.name != "stats":
+        return listing
+    name = listing.name if listing.name.isprintable() else ascii(listing.name)
+    problem = f"a model cannot be named {name}; rename its file or folder"
+    return listing_of(replace(listing.wanted[0], name=name, problem=problem))
+
+
+def _listings_at(path: Path) -> list[Listing]:
+    if not path.exists():
+        raise LoadError(f"{path} does not exist; give a .onnx file, a model folder or a folder of those")
+    if not path.is_dir():
+        # model.onnx, or a variant such as model_fp16.onnx, belongs to its folder. Any other file stands alone.
+        folder = path.parent.parent if _is_hub_layout(path.parent.parent, path.parent) else path.parent
+        if not _is_onnx(path) and (way_out := advice(path)):
+            raise LoadError(way_out)
+        return [listing_of(Source(path.stem, "1", path, folder if re.match(r"model\b|model_", path.name) else None))]
+    path = path.resolve() if path.name == ".." else path
+    if _holds(path, ("config.pbtxt",)) or _model_files(path, any_name=_holds(path, SIDE_FILES)):
+        return [_model_folder(path)]
+    if listings := [listing for entry in entries(path) if (listing := _entry_of_repository(entry))]:
+        return listings
+    if _holds(path, SETTINGS_FILES):
+        return [_model_folder(path)]
+    if way_out := next(filter(None, map(advice, [path, *entries(path)])), None):
+        raise LoadError(way_out)
+    raise NoModelError(f"{path} holds no model: expected model.onnx, <version>/model.onnx, or .onnx files")
+
+
+def _entry_of_repository(entry: Path) -> Listing | None:
+    if not entry.is_dir():
+        return listing_of(Source(entry.stem, "1", entry)) if _is_onnx(entry) else None
+    try:
+        if _model_files(entry, any_name=True) or _holds(entry, SETTINGS_FILES):
+            return _model_folder(entry)
+        # Triton's layout with no config.pbtxt, for another backend.
+        problem = next(filter(None, map(_not_onnx, _version_folders(entry))), None)
+    except OSError as error:
+        problem = _unreadable(error)
+    return listing_of(Source(entry.name, "1", entry, problem=problem)) if problem else None
+
+
+def _not_onnx(version: Path) -> str | None:
+    models = [entry for entry in entries(version) if entry.stem == "model" and not _is_onnx(entry)]
+    return advice(models[0]) or f"{models[0]} is not ONNX, and jitney runs only ONNX models" if models else None
+
+
+def _model_folder(folder: Path) -> Listing:
+    versions = [each.name for each in _version_folders(folder)] or ["1"]
+    whole = Source(folder.name, max(versions, key=int), folder, folder)
+    try:
+        settings = read_settings(whole)
+        file_name = settings.triton and settings.triton.default_model_filename
+        paths = _model_files(folder, any_name=not file_name, file_name=file_name or "model.onnx")
+        if not paths and not settings.config.pipeline:
+            raise LoadError(f"{folder} holds no {file_name or 'ONNX'} file, and describes no pipeline")
+        if folder in paths.values():
+            raise LoadError(f"{folder} holds {len(_onnx_files(folder))} .onnx files; name the one to serve model.onnx")
+        return list_versions(folder.name, folder, paths or dict.fromkeys(versions, folder), settings)
+    except LoadError as error:
+        return listing_of(replace(whole, problem=str(error)))
+
+
+def _model_files(folder: Path, any_name: bool, file_name: str = "model.onnx") -> dict[str, Path]:
+    """By version. The folder itself stands for a choice among several files."""
+    found = {each.name: _model_file(each, any_name, file_name) for each in _version_folders(folder)}
+    if any(found.values()):
+        return {version: path for version, path in found.items() if path}
+    path = _model_file(folder, any_name, file_name)
+    if path is None and _is_hub_layout(folder, folder / "onnx") and (folder / "onnx").is_dir():
+        path = _model_file(folder / "onnx", False, file_name)
+    return {"1": path or folder} if path or (any_name and _onnx_files(folder)) else {}
+
+
+def _model_file(folder: Path, any_name: bool, file_name: str) -> Path | None:
+    for entry in entries(folder):
+        if entry.name.lower() == file_name.lower():
+            # Triton's layout lets a version's model.onnx be a folder, for a model with external weights.
+            is_nested = entry.is_dir() and is_version(folder.name)
+            return _model_file(entry, any_name, "model.onnx") if is_nested else None if entry.is_dir() else entry
+    files = _onnx_files(folder) if any_name else []
+    return files[0] if len(files) == 1 else None
+
+
+def _onnx_files(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if _is_onnx(entry) and not entry.is_dir()]
+
+
+def _version_folders(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if is_version(entry.name) and entry.is_dir()]
+
+
+def _holds(folder: Path, names: tuple[str, ...]) -> bool:
+    return any(entry.name.lower() in names for entry in entries(folder))
+
+
+def _is_hub_layout(folder: Path, inner: Path) -> bool:
+    """Hugging Face repositories keep their ONNX files in onnx/, below config.json."""
+    return inner.name == "onnx" and (folder / "config.json").is_file()
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _unreadable(error: OSError) -> str:
+    return f"cannot read {error.filename}: {error.strerror}"

@@ -1,0 +1,50 @@
+"""Which versions of a model should serve, by its own settings."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from jitney_runtime.errors import LoadError
+from jitney_runtime.repository.config import LatestVersions, ModelConfig
+from jitney_runtime.repository.settings import ModelSettings
+from jitney_runtime.repository.sources import Source
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    wanted: tuple[Source, ...]  # the highest stable version first, and any canary or shadow last
+    present: frozenset[str] = frozenset()
+    config: ModelConfig = field(default_factory=ModelConfig)
+    label_files: tuple[Path, ...] = ()
+    problem: str | None = None  # with the model as a whole, so that which versions are wanted is not known
+
+    def with_problem(self, problem: str) -> "Listing":
+        return replace(self, wanted=tuple(replace(each, problem=problem) for each in self.wanted), problem=problem)
+
+
+def listing_of(source: Source) -> Listing:
+    """Of a model with one version, and no settings to read yet."""
+    return Listing(source.name, (source,), frozenset([source.version]), problem=source.problem)
+
+
+def list_versions(name: str, folder: Path, paths: Mapping[str, Path], settings: ModelSettings) -> Listing:
+    config, triton = settings
+    wanted = tuple(
+        Source(name, version, paths[version], folder)
+        if version in paths
+        else Source(name, version, folder, problem=f"the settings ask for version {version}, which {folder} lacks")
+        for version in wanted_versions(config, paths)
+    )
+    labels = tuple(folder / each.label_filename for each in triton.output if each.label_filename) if triton else ()
+    return Listing(name, wanted, frozenset(paths), config, labels)
+
+
+def wanted_versions(config: ModelConfig, present: Collection[str]) -> list[str]:
+    policy = config.versions
+    named = map(str, policy) if isinstance(policy, list) else present
+    stable = sorted(set(named) - {config.candidate}, key=int, reverse=True)
+    if not stable:
+        raise LoadError(f"version {config.candidate} is the canary or shadow, so another must be the stable one")
+    count = policy.latest if isinstance(policy, LatestVersions) else 1 if policy == "latest" else len(stable)
+    return [*stable[:count], *filter(None, [config.candidate])]

@@ -1,0 +1,115 @@
+"""gRPC's infer request and response as a wire format. The checks and the messages are those of the REST form."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from jitney.protocols.grpc_messages import messages
+from jitney.protocols.json_body import structure_error
+from jitney.protocols.json_tensors import check_count
+from jitney.protocols.oip_reply import ReplyForm
+from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
+from jitney.protocols.wire import Headers, Reply
+from jitney.settings import Settings
+from jitney_runtime.binary_tensors import read_bytes, read_text, write_bytes
+from jitney_runtime.datatypes import BYTES, Array, Datatype, Tensors
+from jitney_runtime.engine import Engine
+from jitney_runtime.errors import InvalidRequestError
+from jitney_runtime.request import Request
+
+# Each type's field of `contents`, and the type of that field.
+_CONTENTS: dict[str, tuple[str, type]] = {
+    "BOOL": ("bool_contents", np.bool_),
+    **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", np.int32)),
+    "INT64": ("int64_contents", np.int64),
+    **dict.fromkeys(("UINT8", "UINT16", "UINT32"), ("uint_contents", np.uint32)),
+    "UINT64": ("uint64_contents", np.uint64),
+    "FP32": ("fp32_contents", np.float32),
+    "FP64": ("fp64_contents", np.float64),
+    "BYTES": ("bytes_contents", object),
+}
+
+
+def parse(kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        raise InvalidRequestError("the message is not valid protobuf for this call") from error
+
+
+class GrpcDecoder:
+    is_slow = False
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine = engine
+
+    def decode(self, body: Any, headers: Headers) -> "_Exchange":
+        """`body` is the parsed message."""
+        signature = self._engine.signature
+        if len(body.inputs) > 2 * len(signature.inputs) + 8 or len(body.outputs) > 2 * len(signature.outputs) + 8:
+            raise InvalidRequestError("the request names more tensors than the model has")
+        envelope, raw = _envelope(body), body.raw_input_contents
+        if raw and len(raw) != len(body.inputs):
+            raise InvalidRequestError(f"there are {len(body.inputs)} inputs, and {len(raw)} raw_input_contents")
+
+        def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
+            if not raw:
+                return _read_contents(body.inputs[position].contents, datatype, tensor.shape)
+            if body.inputs[position].contents.ByteSize():
+                raise InvalidRequestError("contents cannot be mixed with raw_input_contents")
+            return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
+
+        request = scheduled(read_inputs(envelope, signature, values), envelope.parameters)
+        return _Exchange(self._engine, request, body.id or None, ReplyForm(envelope, self._engine.report))
+
+
+class _Exchange:
+    def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
+        self.engine = engine
+        self.requests = [request]
+        self.id = request_id
+        self._reply_form = reply_form
+
+    def encode(self, answers: list[Tensors]) -> Reply:
+        report = self.engine.report
+        response = messages.InferResponse(model_name=report.name, model_version=report.version, id=self.id)
+        for name, datatype, array in self._reply_form.tensors(answers[0]):
+            response.outputs.add(name=name, datatype=datatype.name, shape=array.shape)
+            response.raw_output_contents.append(write_bytes(array))
+        return Reply(200, response.SerializeToString(), ())
+
+
+def _envelope(message: Any) -> InferRequest:
+    inputs = [
+        {"name": each.name, "datatype": each.datatype, "shape": each.shape[:64], "parameters": _parameters(each)}
+        for each in message.inputs
+    ]
+    outputs = [{"name": each.name, "parameters": _parameters(each)} for each in message.outputs]
+    try:
+        return msgspec.convert({"inputs": inputs, "outputs": outputs, "parameters": _parameters(message)}, InferRequest)
+    except msgspec.ValidationError as error:
+        raise structure_error(error) from error
+
+
+def _parameters(message: Any) -> dict[str, Any] | None:
+    given = message.parameters.items()
+    return {key: getattr(value, field) for key, value in given if (field := value.WhichOneof("choice"))} or None
+
+
+def _read_contents(contents: Any, datatype: Datatype, shape: tuple[int, ...]) -> Array:
+    if datatype.name not in _CONTENTS:
+        raise InvalidRequestError(f"{datatype.name} can be sent only in raw_input_contents")
+    field, dtype = _CONTENTS[datatype.name]
+    if others := [each.name for each, _ in contents.ListFields() if each.name != field]:
+        raise InvalidRequestError(f"{datatype.name} goes in {field}, not in {others[0]}")
+    values = getattr(contents, field)
+    check_count(len(values), shape)
+    if datatype is BYTES:
+        return np.array([read_text(memoryview(each), at) for at, each in enumerate(values)], object).reshape(shape)
+    wide: Array = np.fromiter(values, dtype, len(values))
+    array = wide.astype(datatype.dtype, copy=False)
+    if array is not wide and (wrapped := array != wide).any():
+        raise InvalidRequestError(f"{wide[wrapped][0]} is out of range for {datatype.name}")
+    return array.reshape(shape)

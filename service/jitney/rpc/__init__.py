@@ -1,0 +1,1 @@
+"""The gRPC front. It is imported only with --grpc-port."""

@@ -1,0 +1,40 @@
+"""Reading from a gRPC call, and failing one."""
+
+import asyncio
+from typing import Any, NoReturn
+
+import grpc
+
+from jitney.failures import classify, message_of
+from jitney.protocols.wire import Headers
+from jitney.service import Service
+from jitney_runtime.errors import ExpiredError, InvalidRequestError, shorten
+
+Context = Any  # grpc.aio.ServicerContext
+
+
+def headers_of(context: Context) -> Headers:
+    metadata = context.invocation_metadata()
+    return {key.encode(): value.encode(errors="replace") for key, value in metadata if isinstance(value, str)}
+
+
+async def read_message(service: Service, context: Context) -> bytes:
+    limit = service.settings.max_upload_seconds
+    try:
+        async with asyncio.timeout(limit):
+            data: bytes = await context.read()
+    except TimeoutError:
+        raise ExpiredError(f"the request did not arrive within the limit of {limit:g} s") from None
+    if not isinstance(data, bytes):
+        raise InvalidRequestError("the call ended with no request")
+    return data
+
+
+def text_of(error: Exception) -> str:
+    # It travels in a header, whose size clients limit.
+    return shorten(message_of(error), 600).encode(errors="replace").decode()
+
+
+async def abort(context: Context, error: Exception) -> NoReturn:
+    await context.abort(grpc.StatusCode[classify(error).grpc_code], text_of(error))
+    raise AssertionError("abort always raises")

@@ -1,0 +1,79 @@
+"""The gRPC server, on the loop that HTTP uses, so that the two share each model's queue."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from jitney import management
+from jitney.rpc import inference
+from jitney.rpc.contexts import Context
+from jitney.rpc.queries import QUERIES, passes, serve_query
+from jitney.service import Service
+from jitney_runtime.errors import JitneyError
+
+SERVICE = "inference.GRPCInferenceService"
+HEALTH_POLL_SECONDS = 0.2
+
+
+async def start(service: Service, host: str) -> tuple[grpc.aio.Server, int]:
+    """The running server, and its port."""
+    settings = service.settings
+    options = {
+        "grpc.max_receive_message_length": min(settings.max_body_bytes, 2**31 - 1),
+        "grpc.max_send_message_length": -1,
+        "grpc.so_reuseport": 0,  # or a second server would silently share the port
+        # Clients with keep-alive pings on would otherwise be cut off.
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": 5000,
+    }
+    server = grpc.aio.server(options=list(options.items()))
+    # As streams, the calls reach us before their messages do, so a key is checked first.
+    unary = {name: partial(serve_query, service, query) for name, query in QUERIES.items()}
+    unary["ModelInfer"] = partial(inference.infer, service)
+    handlers: dict[str, Any] = {name: grpc.stream_unary_rpc_method_handler(each) for name, each in unary.items()}
+    handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(partial(inference.stream, service))
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+    health_pb2_grpc.add_HealthServicer_to_server(_Health(service), server)
+    address = f"{host}:{settings.grpc_port}"
+    try:
+        if settings.tls_cert_file and settings.tls_key_file:
+            pair = (settings.tls_key_file.read_bytes(), settings.tls_cert_file.read_bytes())
+            port = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        else:
+            port = server.add_insecure_port(address)
+    except RuntimeError as error:
+        raise JitneyError(f"cannot listen on {address} for gRPC; choose another --grpc-port") from error
+    await server.start()
+    return server, port
+
+
+class _Health:
+    """gRPC's standard health service. It reports readiness, and under the name `live`, liveness."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def Check(self, request: Any, context: Context) -> Any:
+        response = self._status(request.service)
+        if response.status == response.SERVICE_UNKNOWN:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f'the services are "", "live" and "{SERVICE}"')
+        return response
+
+    async def Watch(self, request: Any, context: Context) -> AsyncIterator[Any]:
+        last = None
+        while True:
+            is_last = self._service.draining  # an open stream would hold up the exit
+            if (response := self._status(request.service)) != last:
+                yield (last := response)
+            if is_last:
+                return
+            await asyncio.sleep(HEALTH_POLL_SECONDS)
+
+    def _status(self, name: str) -> Any:
+        check = {"": management.check_ready, SERVICE: management.check_ready, "live": management.check_live}.get(name)
+        status = "SERVICE_UNKNOWN" if check is None else "SERVING" if passes(check, self._service) else "NOT_SERVING"
+        return health_pb2.HealthCheckResponse(status=status)
