@@ -1,9 +1,6 @@
 import os
-import tempfile
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
-_cache = tempfile.TemporaryDirectory()
-os.environ["JITNEY_CACHE_FOLDER"] = _cache.name
 
 import pytest
 from hypothesis import settings
@@ -13,6 +10,11 @@ from tests.support.servers import LANES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["JITNEY_CACHE_FOLDER"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="module", params=LANES)

@@ -137,6 +137,8 @@ class Call:
         self._record_failure(HUNG_UP, "cancelled", None)
 
     def _record_failure(self, status: int, outcome: str, error: Exception | None) -> None:
+        if self._counts is self._service.unknown_model_counts and self.model in self._service.repository.models:
+            self._counts = self._service.repository.entry(self.model).requests  # it failed before it had a version
         seconds = self._end(outcome)
         self._counts.failure_seconds.observe(seconds)
         if self._service.settings.access_log or self._service.failure_log.allow():

@@ -22,12 +22,12 @@ class Connection(HttpToolsProtocol):
         self._start_upload_timer()
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
+        if self._head_bytes is not None or not self.is_mid_request:
+            self._head_bytes = (self._head_bytes or 0) + len(data)
         super().data_received(data)
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
             self._refuse(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
-        elif self._upload_timer is None and (self.is_mid_request or data.isspace()):
+        elif self._upload_timer is None and (self.is_mid_request or self._head_bytes is not None):
             self._start_upload_timer()
 
     def on_message_begin(self) -> None:
@@ -35,7 +35,7 @@ class Connection(HttpToolsProtocol):
         self.headers = []
         self.expect_100_continue = False
         self.is_mid_request = True
-        self._head_bytes = 0
+        self._head_bytes = self._head_bytes or 0
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None

@@ -17,6 +17,7 @@ import uvicorn
 from jitney.app import build_app
 from jitney.connection import Connection
 from jitney.fast_lane import FastLane
+from jitney.keys import Keys
 from jitney.service import Service
 from jitney.settings import Settings
 from jitney_runtime.errors import JitneyError
@@ -83,8 +84,7 @@ class _Server(uvicorn.Server):
         self._loading = asyncio.create_task(self._load(url))
         await super().startup(sockets)
         log.info("listening", extra={"url": url, "grpc_port": grpc_port, "models": list(service.repository.models)})
-        if not service.keys.are_required and not ipaddress.ip_address(address).is_loopback:
-            log.warning("anyone who can reach this address can use the models; set --api-key", extra={"url": url})
+        warn_if_open(address, service.keys)
 
     async def _load(self, url: str) -> None:
         service = self._service
@@ -116,6 +116,11 @@ class _Server(uvicorn.Server):
         elif self.should_exit:
             self.force_exit = True
         self._service.draining = self.should_exit = True
+
+
+def warn_if_open(address: str, keys: Keys) -> None:
+    if not keys.are_required and not ipaddress.ip_address(address).is_loopback:
+        log.warning("anyone who can reach this address can use the models; set --api-key", extra={"host": address})
 
 
 def _listen(host: str, port: int) -> socket.socket:

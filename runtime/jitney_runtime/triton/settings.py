@@ -69,6 +69,8 @@ def with_triton_options(options: LoadOptions, triton: TritonConfig) -> LoadOptio
         for key, number in _parameters(triton).items()
         if key != "intra_op_thread_count" and (number or key != "inter_op_thread_count")
     }
+    if session.get("execution_mode") == ExecutionMode.ORT_PARALLEL:
+        session.setdefault("inter_op_num_threads", max(2, options.threads))  # with one, it would run in sequence
     if level := _GRAPH_LEVELS.get(triton.optimization.graph.level):
         session["graph_optimization_level"] = level
     preferred = tuple(sorted(size for size in batching.preferred_batch_size if size > 0))

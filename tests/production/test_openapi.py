@@ -1,0 +1,20 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import serving
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error(models, lane, tmp_path):
+    # With made-up names alone, every request would stop at a 404.
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.model" = "m"\n"path.version" = "1"\n')
+    with serving(models / "m", models / "any_BYTES", *lane) as server:
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+        flags = "--checks not_a_server_error --max-examples 60 --seed 1 --generation-database none".split()  # noqa: SIM905
+        result = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-2000:]
+        assert server.metric("jitney_requests_total", model="m", outcome="invalid") > 100
+        assert not [line for line in server.logs() if line["level"] == "error"]

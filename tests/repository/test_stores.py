@@ -1,0 +1,112 @@
+"""Against MinIO. Every client has an endpoint, keys and a region, so that it looks nowhere else."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from obstore.store import S3Store
+
+from tests.support.graphs import plus
+from tests.support.outside import tool
+from tests.support.servers import run_jitney, serving, wait_for
+from tests.support.traffic import added, traffic
+
+pytestmark = pytest.mark.slow
+KEYS = {"access_key_id": "tester", "secret_access_key": "not-a-secret", "region": "us-east-1"}
+
+
+class Minio:
+    def __init__(self, folder):
+        (folder / "bucket").mkdir()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.url, self.command = f"http://{address}", [tool("minio"), "server", folder, "--address", address, "--quiet"]
+        self.environment = {f"AWS_{name.upper()}": value for name, value in KEYS.items()} | {
+            "AWS_ENDPOINT_URL": self.url
+        }
+        self.store = S3Store("bucket", endpoint=self.url, client_options={"allow_http": True}, **KEYS)
+
+    def start(self):
+        settings = {"ROOT_USER": "tester", "ROOT_PASSWORD": "not-a-secret", "UPDATE": "off", "BROWSER": "off"}
+        self.process = subprocess.Popen(
+            self.command, env=os.environ | {f"MINIO_{key}": each for key, each in settings.items()}
+        )
+        wait_for(self._is_up, 60)
+
+    def _is_up(self):
+        try:
+            return urllib.request.urlopen(f"{self.url}/minio/health/cluster").status == 200
+        except OSError:
+            return False
+
+    def stop(self):
+        self.process.send_signal(signal.SIGKILL)
+        self.process.wait()
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    server.start()
+    yield server
+    server.stop()
+
+
+def downloads(server):
+    return [line["file"] for line in server.logs("downloading") if not line["bytes"]]
+
+
+def test_a_prefix_is_watched_like_a_folder_and_an_outage_unloads_nothing(minio, tmp_path):
+    for version in (1, 2):
+        minio.store.put(f"watched/m/{version}/model.onnx", plus(version).SerializeToString())
+    flags = ("s3://bucket/watched", "--watch", "--watch-seconds", 0.1, "--cache-folder", tmp_path)
+    with serving(*flags, **minio.environment) as server:
+        assert downloads(server) == ["m/2/model.onnx"]
+        with traffic(server) as seen:
+            minio.store.put("watched/m/3/model.onnx", b"corrupt")
+            wait_for(lambda: server.logs("model unavailable"))
+            minio.store.put("watched/m/3/model.onnx", plus(3).SerializeToString())
+            wait_for(lambda: seen[3])
+            minio.stop()
+            wait_for(lambda: server.logs("cannot look for changes"), 90)
+            minio.start()
+            minio.store.put("watched/m/model.yaml", b"versions: 1")
+            wait_for(lambda: seen[1])
+        assert set(seen) <= {1, 2, 3}
+        minio.store.put("watched/my modèle.onnx", plus(5).SerializeToString())
+        wait_for(lambda: ("my modèle", "1") in server.index())
+        minio.store.delete([each["path"] for each in minio.store.list("watched/m").collect()])
+        wait_for(lambda: added(server) == 404)
+    with serving(*flags, **minio.environment) as server:
+        assert (added(server, "my%20mod%C3%A8le"), downloads(server)) == (5, [])
+
+
+def test_long_listings_and_large_files_arrive_whole(minio):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(minio.store.put, [f"many/a/{number}.txt" for number in range(1100)], itertools.repeat(b"")))
+    model = plus(4)
+    model.doc_string = "several parts " * 3_000_000
+    minio.store.put("many/z.onnx", model.SerializeToString())
+    for address in ("s3://bucket/many/", "s3://bucket/many/z.onnx"):
+        with serving(address, **minio.environment) as server:
+            assert added(server, "z") == 4
+
+
+@pytest.mark.parametrize(
+    ("address", "secret", "words"),
+    [
+        ("bucket/none", "not-a-secret", "s3://bucket/none holds no model"),
+        ("bucket/x", "wrong-secret", "403"),
+        ("", "-", "BUCKET"),
+    ],
+)
+def test_a_store_that_cannot_be_used_is_explained(minio, address, secret, words):
+    result = run_jitney(
+        "serve", f"s3://{address}", "--port", 0, **minio.environment | {"AWS_SECRET_ACCESS_KEY": secret}
+    )
+    assert (result.returncode, words in result.stderr, secret in result.stderr and len(secret) > 1) == (1, True, False)
