@@ -5,14 +5,14 @@ DEVICE ?= cuda
 # The CUDA libraries are several gigabytes, so they are installed only beside a GPU.
 EXTRAS := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc -type f)
+OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc service/csrc -type f)
 TOOLS := $(CURDIR)/build/tools
 DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-slow test-convert test-deploy lint bench gpu-check setup
+.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
@@ -31,6 +31,10 @@ test-convert: setup
 # The chart, the image, monitoring and rolling restarts. Building the image needs root.
 test-deploy: setup $(DEPLOY_TOOLS)/installed
 	PATH="$(DEPLOY_TOOLS)/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy
+
+fuzz: setup
+	$(PIP_INSTALL) atheris
+	$(BIN)/python -m tests.fuzz.decoders -max_total_time=$(or $(SECONDS_TO_FUZZ),300)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -21,6 +21,11 @@ target_compile_options(jitney_ops PRIVATE -Wall -Wextra -fno-trapping-math -ffp-
 set_target_properties(jitney_ops PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 install(TARGETS jitney_ops LIBRARY DESTINATION jitney_ops)
 
+add_library(jitney_json MODULE ../service/csrc/json_floats.cpp)
+target_compile_features(jitney_json PRIVATE cxx_std_17)
+target_compile_options(jitney_json PRIVATE -Wall -Wextra)
+install(TARGETS jitney_json LIBRARY DESTINATION jitney)
+
 if(JITNEY_CUDA)
   # nvcc is called directly, because CMake's CUDA support would prefer a toolkit installed on the system.
   execute_process(

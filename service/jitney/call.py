@@ -17,6 +17,7 @@ from jitney_runtime.errors import JitneyError, OverloadedError, TooLargeError, s
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
+HUGE_BYTES = 8 * 2**20
 HUNG_UP = 499
 
 A = TypeVar("A")
@@ -98,7 +99,9 @@ class Call:
         self._body_bytes = 0
 
     def off_the_loop(self, work: Callable[[A], R], argument: A) -> "asyncio.Future[R]":
-        pool = self._service.pool(self._engine) if self._engine else None
+        service, engine = self._service, self._engine
+        is_huge = self._body_bytes > HUGE_BYTES and not (engine and self.decoder.is_slow)
+        pool = service.huge_body_pool if is_huge else service.pool(engine) if engine else None
         return asyncio.get_running_loop().run_in_executor(pool, work, argument)
 
     def inflate(self, body: bytes) -> bytes:

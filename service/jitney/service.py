@@ -40,6 +40,8 @@ class Service:
         self.repository: Repository = self.keeper.repository
         self.unknown_model_counts = RequestCounts()
         self.body_bytes = 0  # read, and not yet decoded
+        # One pass over a huge body holds the GIL for long. Several at once would keep health checks waiting.
+        self.huge_body_pool = ThreadPoolExecutor(1, "jitney-huge")
         self.started_at = int(time.time())
         self.draining = False
         self.failure_log = Throttle(FAILURES_LOGGED_A_SECOND)

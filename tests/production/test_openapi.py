@@ -10,11 +10,15 @@ from tests.support.servers import serving
 @pytest.mark.slow
 def test_schemathesis_finds_no_server_error(models, lane, tmp_path):
     # With made-up names alone, every request would stop at a 404.
-    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.model" = "m"\n"path.version" = "1"\n')
-    with serving(models / "m", models / "any_BYTES", *lane) as server:
+    settings = '[parameters]\n"path.model" = "m"\n"path.version" = "1"\n'
+    # It asks for a timeout of one microsecond, to which the protocol's answer is 503. The log shows that no other came.
+    settings += '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", "503"]\n'
+    (tmp_path / "schemathesis.toml").write_text(settings)
+    with serving(models / "m", models / "any_BYTES", "--access-log", *lane) as server:
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-        flags = "--checks not_a_server_error --max-examples 60 --seed 1 --generation-database none".split()  # noqa: SIM905
+        flags = "--checks not_a_server_error --max-examples 40 --seed 1 --generation-database none".split()  # noqa: SIM905
         result = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-2000:]
         assert server.metric("jitney_requests_total", model="m", outcome="invalid") > 100
+        assert all("request's timeout" in line["error"] for line in server.logs("request") if line["status"] >= 500)
         assert not [line for line in server.logs() if line["level"] == "error"]

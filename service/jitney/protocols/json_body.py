@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\\?\Z)'
 _STRINGS = re.compile(_STRING, re.DOTALL)
-_STRINGS_AND_BARE_WORDS = re.compile(rb"(%s)|(NaN|-?Infinity)" % _STRING, re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
 _STEPS_AT_A_TIME = 2**20
 
@@ -33,13 +32,28 @@ def read_json(body: bytes, decoder: "msgspec.json.Decoder[T]", max_depth: int) -
         except msgspec.DecodeError:
             if b"NaN" not in body and b"Infinity" not in body:
                 raise
-        # Python's json module writes NaN and Infinity bare. As objects, they cannot be mistaken for a caller's text.
-        return decoder.decode(_STRINGS_AND_BARE_WORDS.sub(lambda match: match[1] or b'{"bare":"%s"}' % match[2], body))
+        return decoder.decode(_with_bare_words_wrapped(body))
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = str(error).removeprefix("JSON is malformed: ") if body.strip() else "it is empty"
         raise InvalidRequestError(f"the body is not JSON in UTF-8: {cause}") from error
+
+
+def _with_bare_words_wrapped(body: bytes) -> bytearray:
+    """Python's json module writes NaN and Infinity bare. As objects, they cannot be mistaken for a caller's text."""
+
+    def wrap(text: bytes) -> bytes:
+        text = text.replace(b"NaN", b'{"bare":"NaN"}').replace(b"Infinity", b'{"bare":"Infinity"}')
+        return text.replace(b'-{"bare":"I', b'{"bare":"-I')
+
+    wrapped, done = bytearray(), 0
+    for string in _STRINGS.finditer(body):
+        wrapped += wrap(body[done : string.start()])
+        wrapped += string[0]
+        done = string.end()
+    wrapped += wrap(body[done:])
+    return wrapped
 
 
 def structure_error(error: msgspec.ValidationError) -> InvalidRequestError:

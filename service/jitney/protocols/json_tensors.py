@@ -10,14 +10,19 @@ import msgspec
 import numpy as np
 import orjson
 
+from jitney.protocols.json_floats import FloatReader
 from jitney_runtime.binary_tensors import read_base64, read_text
-from jitney_runtime.datatypes import BF16, BOOL, BYTES, DATATYPES, Array, Datatype
+from jitney_runtime.datatypes import BF16, BOOL, BY_NAME, BYTES, DATATYPES, Array, Datatype
 from jitney_runtime.errors import InvalidRequestError, shorten
 
 # The JSON libraries hold the GIL. Working in pieces lets the event loop run in between, and bounds the Python objects.
 PIECE_BYTES = 2**18
 PIECE_VALUES = 2**15
 MAX_RANK = 32
+MAX_OPENING_BYTES = 256
+
+# Reads the values between two offsets of a text. It gives None for anything unusual, right or wrong.
+PlainReader = Callable[[bytes, int, int], Array | None]
 
 _NON_FINITE = {"nan": math.nan, "infinity": math.inf, "-infinity": -math.inf}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
@@ -38,19 +43,31 @@ _FLAT_READERS: dict[Datatype, tuple[Callable[[Any], Any], str]] = {
 
 def read_values(text: msgspec.Raw, datatype: Datatype, shape: Sequence[int]) -> Array:
     """`text` is flat, or nested as `shape` is. Nothing is allocated until the values are known to be there."""
-    if (array := read_flat_values(text, datatype, shape)) is not None:
+    data = bytes(text)
+    if (reader := plain_reader(data[:MAX_OPENING_BYTES], datatype, shape)) and (
+        array := reader(data, 0, len(data))
+    ) is not None:
         return array
     if datatype is BYTES:
-        return _read_strings(bytes(text), shape)
-    flat = _flattened(bytes(text), shape)
+        return _read_strings(data, shape)
+    flat = _flattened(data, shape)
     pieces = [_read_piece(piece, datatype) for piece in _pieces(flat)] if all(shape) else [np.empty(0, datatype.dtype)]
     return np.concatenate(pieces).reshape(shape)
 
 
-def read_flat_values(text: bytes | msgspec.Raw, datatype: Datatype, shape: Sequence[int]) -> Array | None:
-    """The usual case: a short, flat list of ordinary values. None for anything else, right or wrong."""
-    packed = _pack_plain(text, datatype, math.prod(shape)) if len(text) <= PIECE_BYTES else None
-    return None if packed is None else np.ndarray(shape, datatype.dtype, packed)
+def plain_reader(opening: bytes, datatype: Datatype, shape: Sequence[int]) -> PlainReader | None:
+    """The quick way to read data that starts as `opening` does, if there is one."""
+    brackets = opening.translate(None, b" \t\r\n")
+    depth = len(brackets) - len(brackets.lstrip(b"["))
+    if datatype is BY_NAME["FP32"] and 0 < depth <= max(len(shape), 1):
+        return FloatReader(shape, _nesting(shape, depth)).read
+    count = math.prod(shape)
+
+    def read_short_list(text: bytes, start: int, stop: int) -> Array | None:
+        packed = _pack_plain(text[start:stop], datatype, count) if stop - start <= PIECE_BYTES else None
+        return None if packed is None else np.ndarray(shape, datatype.dtype, packed)
+
+    return read_short_list if depth == 1 and datatype in _FLAT_READERS else None
 
 
 def read_nested(text: msgspec.Raw, datatype: Datatype) -> Array:
@@ -81,7 +98,7 @@ def _shape_of(text: bytes) -> list[int]:
     for level in range(1, depth + 1):
         length = structure.find(b"]" * level) + level - (depth - level)
         shape.insert(0, max(1, (length - 1) // (inner + 1)))
-        inner = length
+        inner = max(length, 0)  # brackets within a string need not close
     if math.prod(shape) > len(structure) + 1 or structure != _structure_of(shape):
         raise _ragged(None)
     return shape if text.translate(None, b"[], \t\r\n") or shape[-1:] != [1] else [*shape[:-1], 0]
@@ -120,7 +137,7 @@ def _write_piece(values: Array) -> bytes:
     return text.replace(b"null", b"%s") % tuple(words)
 
 
-def _pack_plain(text: bytes | msgspec.Raw, datatype: Datatype, count: int | None = None) -> bytes | None:
+def _pack_plain(text: bytes, datatype: Datatype, count: int | None = None) -> bytes | None:
     if datatype not in _FLAT_READERS:
         return None
     decode, code = _FLAT_READERS[datatype]

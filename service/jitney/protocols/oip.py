@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from jitney.protocols.json_tensors import read_flat_values
+from jitney.protocols.json_tensors import PlainReader, plain_reader
 from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.datatypes import Datatype, Tensors
+from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.report import Report
 from jitney_runtime.request import Request
@@ -18,8 +18,7 @@ MAX_REMEMBERED_ENVELOPES = 1024
 
 class _Remembered(NamedTuple):
     name: str
-    datatype: Datatype
-    shape: tuple[int, ...]
+    read_values: PlainReader
     reply_form: ReplyForm
 
 
@@ -41,7 +40,7 @@ class OipDecoder:
         is_short = json_length is None and start > 0 and len(body) - stop < MAX_ENVELOPE_BYTES
         around = (body[:start], body[stop:]) if is_short else None
         if around and (known := self._remembered.get(around)):
-            array = read_flat_values(body[start:stop], known.datatype, known.shape)
+            array = known.read_values(body, start, stop)
             if array is not None:
                 return _Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
 
@@ -60,7 +59,8 @@ class OipDecoder:
         if len(self._remembered) >= MAX_REMEMBERED_ENVELOPES:
             self._remembered.clear()
         datatype = self._report.signature.inputs[tensor.name].datatype
-        self._remembered[around] = _Remembered(tensor.name, datatype, tensor.shape, form)
+        if reader := plain_reader(b"[", datatype, tensor.shape):
+            self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 
 class _Exchange:

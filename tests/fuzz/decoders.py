@@ -1,0 +1,101 @@
+"""Feeds mutated bodies to every decoder. Anything but an answer or a 4xx is a crash. `make fuzz` runs it."""
+
+import gc
+import gzip
+import json
+import sys
+import tempfile
+import types
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+from jitney.failures import classify
+from jitney.protocols import compression
+from jitney.protocols.embeddings import EmbeddingsDecoder
+from jitney.protocols.grpc_infer import GrpcDecoder, parse
+from jitney.protocols.grpc_messages import messages
+from jitney.protocols.oip import OipDecoder
+from jitney.protocols.oip_request import JSON_LENGTH
+from jitney.protocols.predict import PredictDecoder
+from jitney.protocols.rerank import RerankDecoder
+from jitney.protocols.wire import QUERY
+from jitney.settings import Settings
+from tests.fuzz.models import save_models
+from tests.support.engines import loaded
+from tests.support.servers import DTYPES, binary_body, body_of, raw_bytes
+
+
+def targets(folder):
+    """Each is a function of a body, with a valid body to start from."""
+    settings, task_bodies = Settings(max_picture_megapixels=1), save_models(folder)
+    for engine in loaded(folder).engines:
+        name = engine.report.name
+
+        def reading(wire_format, prepare=lambda body: (body, {}), engine=engine):
+            decoder = wire_format(engine, settings)
+
+            def read(body):
+                body, headers = prepare(body)
+                decoded = decoder.decode(body, {QUERY: b"", **headers})
+                for request in decoded.requests:
+                    decoded.engine.intake.accept(request.inputs)
+
+            return read
+
+        if name in task_bodies:
+            wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, PredictDecoder)
+            yield from ((reading(wire_format), body) for body in task_bodies[name])
+            continue
+        x = np.full((2, 2), "a" if name == "BYTES" else 1, DTYPES[name])
+        tensor, raw = {"name": "x", "shape": [2, 2], "datatype": name}, raw_bytes(x)
+        flat = body_of({"x": x}, outputs=[{"name": "y"}])
+        nested = {"inputs": [tensor | {"data": np.reshape(flat["inputs"][0]["data"], (2, 2)).tolist()}]}
+        for document in (flat, nested):
+            yield reading(OipDecoder), json.dumps(document).encode()
+        yield reading(PredictDecoder), json.dumps({"instances": nested["inputs"][0]["data"]}).encode()
+        binary, _ = binary_body({"inputs": [tensor | {"parameters": {"binary_data_size": len(raw)}}]}, raw)
+        yield reading(OipDecoder, lambda body: (body, {JSON_LENGTH: b"%d" % (body.find(b"}]}") + 3)})), binary
+        yield reading(OipDecoder, lambda body: (body, {JSON_LENGTH: b"0"})), raw
+        for given in (
+            {"inputs": [tensor], "raw_input_contents": [raw]},
+            {"inputs": [tensor | {"contents": {"int_contents": [1] * 4}}]},
+        ):
+            message = messages.InferRequest(parameters={"priority": {"int64_param": 1}}, **given)
+            yield (
+                reading(GrpcDecoder, lambda body: (parse(messages.InferRequest, body), {})),
+                message.SerializeToString(),
+            )
+    yield lambda body: compression.decompress(body, b"gzip", 2**16), gzip.compress(b"{}")
+
+
+def instrument():
+    """atheris's import hook does not see an editable install."""
+    ours = ("jitney.protocols", "jitney_runtime.binary_tensors", "jitney_runtime.tasks")
+    for each in gc.get_objects():
+        if type(each) is types.FunctionType and str(each.__module__).startswith(ours):
+            atheris.instrument_func(each)
+
+
+def main():
+    instrument()
+    folder = Path(tempfile.mkdtemp(prefix="jitney-fuzz-"))
+    readers, seeds = zip(*targets(folder / "models"), strict=True)
+    (folder / "corpus").mkdir()
+    for number, seed in enumerate(seeds):
+        (folder / "corpus" / str(number)).write_bytes(bytes([number]) + seed)
+
+    def try_one(data):
+        try:
+            readers[data[0] % len(readers) if data else 0](data[1:])
+        except Exception as error:
+            if classify(error).status >= 500:
+                raise
+
+    atheris.Setup([*sys.argv, f"-artifact_prefix={folder}/", str(folder / "corpus")], try_one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
