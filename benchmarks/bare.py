@@ -9,8 +9,9 @@ from benchmarks.peers.session import Tensors, open_session
 from benchmarks.processes import SERVER_CORE, pinned
 from benchmarks.workloads import Workload
 
-BATCH_SIZES = [8, 16, 32, 64, 128, 256]
-TRIAL_SECONDS = 0.3
+BATCH_SIZES = [1, 2, 4, 8, 16, 32, 64, 128, 256]
+SIZES_TRIED = 6
+TRIAL_SECONDS = 0.2
 
 
 class Bare:
@@ -39,4 +40,6 @@ class Bare:
         """The fastest one; or 1 where the requests' shapes differ."""
         if len({tuple(array.shape for array in request.values()) for request in self.requests}) > 1:
             return 1
-        return max(BATCH_SIZES, key=lambda size: self.per_second(size, TRIAL_SECONDS))
+        sizes = [size for size in BATCH_SIZES if size <= len(self.requests)][-SIZES_TRIED:]
+        # The better of two trials, as the first at each size pays for its buffers.
+        return max(sizes * 2, key=lambda size: self.per_second(size, TRIAL_SECONDS))

@@ -1,19 +1,27 @@
 """Times several servers on one workload, in turns."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
 from benchmarks import servers, wrk
 from benchmarks.bare import Bare
-from benchmarks.processes import wait_until_idle
+from benchmarks.processes import ONE_CORE, wait_until_idle
 from benchmarks.results import Figure
-from benchmarks.servers import Batching, Server
+from benchmarks.servers import PeerSettings, Server, ServerError
 from benchmarks.workloads import Workload
+from jitney.bench.load import closed_loop
 
 CLIENTS = 64
 WARM_UP_SECONDS = 1
+TRIAL_SECONDS = 1
 CHECKED_REQUESTS = 16
+TUNED_PEERS = ("mosec", "triton")
+
+# Both peers are fastest with every client in one batch. A full batch leaves at once, so the wait only has to be
+# long enough for it to fill.
+FULL_BATCHES = PeerSettings(max_rows=CLIENTS, wait_ms=20)
+NO_BATCHES = PeerSettings(max_rows=1, wait_ms=0)
 
 
 @dataclass(frozen=True)
@@ -22,26 +30,36 @@ class Plan:
     seconds: int
     rounds: int
     overload_seconds: int
+    soak_seconds: int
+
+    def only(self, *names: str) -> "Plan":
+        return replace(self, servers=[name for name in self.servers if name in names])
 
 
-def compare(workload: Workload, plan: Plan, batching: Batching, clients: int = CLIENTS) -> dict[str, Figure]:
+def compare(
+    workload: Workload,
+    plan: Plan,
+    candidates: Sequence[PeerSettings],
+    clients: int = CLIENTS,
+    cores: Sequence[int] = ONE_CORE,
+) -> dict[str, Figure]:
     """Requests a second for each server, or its median latency if there is one client."""
-    bare, figures, started = Bare(workload), {}, {}
-    with ExitStack() as stack:
-        for name in plan.servers:
-            figures[name] = Figure("ms" if clients == 1 else "req/s")
-            if name == "bare":
-                figures[name].note = f"batch of {bare.batch_size}"
-            else:
-                started[name] = stack.enter_context(start(name, workload, batching))
-                check_and_warm_up(started[name], workload, bare, clients)
+    bare, figures = Bare(workload), {name: Figure("ms" if clients == 1 else "req/s") for name in plan.servers}
+
+    def slowness(server: Server) -> float:
+        return -load(server, workload, clients, TRIAL_SECONDS).per_second
+
+    peers = [name for name in plan.servers if name in TUNED_PEERS]
+    settings = {peer: best_settings(peer, workload, candidates, slowness, cores) for peer in peers}
+    for name, figure in figures.items():
+        figure.note = f"batch of {bare.batch_size}" if name == "bare" else str(settings.get(name, ""))
+    with all_started([name for name in plan.servers if name != "bare"], workload, settings, clients, cores) as started:
         for name in turns(plan.servers, plan.rounds):
-            figure = figures[name]
             if name == "bare":
-                figure.runs.append(bare.per_second(bare.batch_size, plan.seconds))
+                figures[name].runs.append(bare.per_second(bare.batch_size, plan.seconds))
             else:
                 run = load(started[name], workload, clients, plan.seconds)
-                figure.add(run.median_ms if clients == 1 else run.per_second, run.non_200, run.socket_errors)
+                figures[name].add(run.median_ms if clients == 1 else run.per_second, run.non_200, run.socket_errors)
     return figures
 
 
@@ -51,22 +69,61 @@ def turns(names: list[str], rounds: int) -> Iterator[str]:
         yield from reversed(names) if number % 2 else names
 
 
-def start(name: str, workload: Workload, batching: Batching) -> AbstractContextManager[Server]:
+def best_settings(
+    peer: str,
+    workload: Workload,
+    candidates: Sequence[PeerSettings],
+    cost: Callable[[Server], float],
+    cores: Sequence[int] = ONE_CORE,
+) -> PeerSettings:
+    """The candidate of the lowest cost; the first, among equals."""
+
+    def trial(settings: PeerSettings) -> float:
+        with start(peer, workload, settings, cores) as server:
+            closed_loop(server.endpoint(workload), workload.bodies, CLIENTS, WARM_UP_SECONDS / 4)
+            return cost(server)
+
+    return min(candidates, key=trial) if len(candidates) > 1 else candidates[0]
+
+
+@contextmanager
+def all_started(
+    names: list[str],
+    workload: Workload,
+    settings: Mapping[str, PeerSettings],
+    clients: int = CLIENTS,
+    cores: Sequence[int] = ONE_CORE,
+) -> Iterator[dict[str, Server]]:
+    bare, started = Bare(workload), {}
+    with ExitStack() as stack:
+        for name in names:
+            started[name] = stack.enter_context(start(name, workload, settings.get(name, NO_BATCHES), cores))
+            check_and_warm_up(started[name], workload, bare, clients)
+        yield started
+
+
+def start(name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> AbstractContextManager[Server]:
     if name == "jitney":
-        return servers.jitney(workload.model)
+        return servers.jitney(workload.model, cores=cores)
     if name == "fastapi":
         return servers.fastapi(workload)
-    return {"mosec": servers.mosec, "triton": servers.triton}[name](workload, batching)
+    return {"mosec": servers.mosec, "triton": servers.triton}[name](workload, settings, cores)
 
 
 def check_and_warm_up(server: Server, workload: Workload, bare: Bare, clients: int) -> None:
-    requests = workload.requests[:CHECKED_REQUESTS]
-    server.check(workload.infer_path, requests, [bare.answer(request) for request in requests])
+    server.check(workload, [bare.answer(request) for request in workload.requests[:CHECKED_REQUESTS]])
     load(server, workload, clients, WARM_UP_SECONDS)
 
 
 def load(server: Server, workload: Workload, clients: int, seconds: int) -> wrk.ClosedLoop:
-    run = wrk.run(server.url(workload.infer_path), workload.bodies(), clients, seconds)
-    # The requests that wrk abandons would otherwise take the core from the next run.
-    wait_until_idle(server.pid)
-    return run
+    """wrk abandons what is in flight at the end. For a slow model that is much of the run, so it gets our own load."""
+    endpoint = server.endpoint(workload)
+    if workload.is_quick:
+        run = wrk.run(endpoint.url, [body.data for body in workload.bodies], clients, seconds)
+        wait_until_idle(server.pid)  # or the abandoned requests would take the core from the next run
+        return run
+    tally = closed_loop(endpoint, workload.bodies, clients, seconds)
+    if limit := tally.generator_limit():
+        raise ServerError(f"the generator was the limit for {server.name} on {workload.model.stem}: {limit}")
+    completed, median_ms = len(tally.latencies), tally.latency_ms(50)
+    return wrk.ClosedLoop(completed, tally.per_second, median_ms, tally.statuses.total(), tally.unanswered)

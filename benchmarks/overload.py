@@ -1,17 +1,16 @@
 """Offers jitney twice the load it can take."""
 
-import math
 from threading import Timer
 
-import numpy as np
-
-from benchmarks import open_loop, servers
+from benchmarks import servers
 from benchmarks.bare import Bare
 from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load
 from benchmarks.processes import resident_mb, wait_until_idle
 from benchmarks.results import Figure, Result, Target
 from benchmarks.servers import Server, ServerError
 from benchmarks.workloads import Workload
+from jitney.bench.load import open_loop, poisson_schedule
+from jitney.bench.tally import Tally
 
 
 def overload(workload: Workload, plan: Plan) -> Result:
@@ -30,15 +29,15 @@ def overload(workload: Workload, plan: Plan) -> Result:
     peak = Figure("req/s", rates, sum(each.non_200 for each in peaks), sum(each.socket_errors for each in peaks))
     completed = Figure(
         "req/s",
-        [run.completed_per_second(seconds) for run in loops],
-        sum(run.other_statuses for run in loops),
-        sum(run.socket_errors for run in loops),
+        [run.per_second_under_load for run in loops],
+        sum(run.statuses.total() - run.statuses[503] for run in loops),
+        sum(run.unanswered for run in loops),
     )
     figures = {
         "peak": peak,
         "completed": completed,
-        "refused with 503": Figure("req/s", [run.refused / seconds for run in loops]),
-        "p99 of the 200s": Figure("ms", [float(np.percentile(run.latencies or math.nan, 99)) * 1e3 for run in loops]),
+        "refused with 503": Figure("req/s", [run.statuses[503] / seconds for run in loops]),
+        "p99 of the 200s": Figure("ms", [run.latency_ms(99) for run in loops]),
         "resident, mid-run": Figure("MB", [resident[0] for _, resident in runs]),
         "resident, end of run": Figure("MB", [resident[1] for _, resident in runs]),
     }
@@ -50,14 +49,14 @@ def overload(workload: Workload, plan: Plan) -> Result:
 
 def offer(
     server: Server, workload: Workload, per_second: float, seconds: int
-) -> tuple[open_loop.OpenLoop, list[float]]:
+) -> tuple[Tally, list[float]]:
     """The run, and the server's resident MB in its middle and at its end."""
     resident: list[float] = []
     probes = [Timer(delay, lambda: resident.append(resident_mb(server.pid))) for delay in (seconds / 2, seconds)]
-    schedule = open_loop.poisson_schedule(per_second, seconds)
+    schedule = poisson_schedule(per_second, seconds)
     for probe in probes:
         probe.daemon = True
         probe.start()
-    run = open_loop.run(server.port, workload.infer_path, workload.bodies(), schedule)
+    run = open_loop(server.endpoint(workload), workload.bodies, schedule, seconds)
     probes[-1].join()
     return run, resident

@@ -9,7 +9,7 @@ from benchmarks import servers, workloads
 from benchmarks.bare import Bare
 from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load, turns
 from benchmarks.paths import BUILD
-from benchmarks.results import Figure, Result, Target
+from benchmarks.results import Figure, Result, ratio
 
 STEPS = "pipeline:\n- {model: first, outputs: {y: between}}\n- {model: second, inputs: {x: between}}\n"
 
@@ -29,9 +29,7 @@ def pipeline(plan: Plan) -> Result:
         for name in turns(list(figures), plan.rounds):
             run = load(started[name], workload, CLIENTS, plan.seconds)
             figures[name].add(run.per_second, run.non_200, run.socket_errors)
-    ratio = figures["two steps"].median / figures["one model"].median
-    flaw = "requests failed" if any(figure.errors for figure in figures.values()) else ""
-    return Result(figures, [Target("two steps / one model", ratio, ">=", 0.333, flaw)])
+    return Result(figures, ratio(figures, "two steps", "one model", ">=", 0.333))
 
 
 def _passing_its_input_on(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -13,16 +13,17 @@ import psutil
 from benchmarks.paths import ROOT
 
 LOAD_CORE, SERVER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+ONE_CORE, BOTH_CORES = (SERVER_CORE,), (LOAD_CORE, SERVER_CORE)
 STOP_SECONDS = 5
 SETTLE_SECONDS = 3
 Command = Sequence[str | Path | int]
 
 
 @contextmanager
-def pinned(core: int) -> Iterator[None]:
-    """Keeps this thread on one core. Processes started meanwhile stay there for life, as do their children."""
+def pinned(*cores: int) -> Iterator[None]:
+    """Keeps this thread on those cores. Processes started meanwhile stay there for life, as do their children."""
     before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {core})
+    os.sched_setaffinity(0, cores)
     try:
         yield
     finally:
@@ -30,10 +31,10 @@ def pinned(core: int) -> Iterator[None]:
 
 
 @contextmanager
-def running(command: Command, core: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def running(command: Command, cores: Sequence[int], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     # The parent-death signal covers the one exit that skips `finally`: SIGKILL.
     arguments = ["setpriv", "--pdeathsig", "TERM", *map(str, command)]
-    with pinned(core), log.open("wb") as output:
+    with pinned(*cores), log.open("wb") as output:
         process = subprocess.Popen(arguments, cwd=ROOT, stdout=output, stderr=output, start_new_session=True)
     try:
         yield process

@@ -16,6 +16,7 @@ from rich.table import Table
 from benchmarks.comparison import Plan
 from benchmarks.environments import REQUIREMENTS
 from benchmarks.results import Result
+from jitney.bench.report import number
 
 
 def machine() -> dict[str, str]:
@@ -29,21 +30,30 @@ def machine() -> dict[str, str]:
 
 
 def print_tables(results: dict[str, Result]) -> None:
-    figures = Table("work", "of", "median", "range", "note", box=box.MARKDOWN)
+    figures = Table("work", "of", "median", "range", "jitney / this", "note", box=box.MARKDOWN)
     targets = Table("work", "measure", "value", "target", "verdict", box=box.MARKDOWN)
     for work, result in results.items():
+        ours = result.figures.get("jitney")
         for name, figure in result.figures.items():
             spread = f"{number(min(figure.runs))} to {number(max(figure.runs))}" if len(figure.runs) > 1 else ""
-            figures.add_row(work, name, f"{number(figure.median)} {figure.unit}", spread, figure.errors or figure.note)
+            ratio = number(ours.over(figure)) if ours and ours is not figure else ""
+            note = "; ".join(filter(None, [figure.errors, figure.flaw, figure.note]))
+            figures.add_row(work, name, f"{number(figure.median)} {figure.unit}", spread, ratio, note)
         for target in result.targets:
             targets.add_row(
                 work, target.name, number(target.value), f"{target.relation} {target.bound}", target.verdict
             )
-    Console(width=120, highlight=False).print(figures, targets, *machine().values(), sep="\n")
+    Console(width=200, highlight=False).print(figures, targets, *peer_wins(results), *machine().values(), sep="\n")
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def peer_wins(results: dict[str, Result]) -> list[str]:
+    lines = [
+        f"{peer} wins {work}: {number(result.figures[peer].median)} {result.figures[peer].unit}"
+        f" against jitney's {number(result.figures['jitney'].median)}."
+        for work, result in results.items()
+        for peer in result.winning_peers
+    ]
+    return lines or ["No peer that ran beat jitney."]
 
 
 def to_json(plan: Plan, results: dict[str, Result]) -> bytes:
@@ -51,6 +61,7 @@ def to_json(plan: Plan, results: dict[str, Result]) -> bytes:
         work: {
             "figures": {name: asdict(figure) | {"median": figure.median} for name, figure in result.figures.items()},
             "targets": [asdict(target) | {"verdict": target.verdict} for target in result.targets],
+            "winning_peers": result.winning_peers,
         }
         for work, result in results.items()
     }

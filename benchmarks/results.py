@@ -1,5 +1,6 @@
 """What a work measured, and whether that meets its targets."""
 
+import math
 import operator
 from dataclasses import dataclass, field
 from statistics import median
@@ -7,6 +8,7 @@ from typing import Literal
 
 Relation = Literal[">=", "<=", "<"]
 RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
+PEERS = ("mosec", "triton", "fastapi")
 
 
 @dataclass
@@ -16,6 +18,7 @@ class Figure:
     non_200: int = 0
     socket_errors: int = 0
     note: str = ""
+    flaw: str = ""  # why the runs cannot be trusted, besides failed requests
 
     def add(self, run: float, non_200: int, socket_errors: int) -> None:
         self.runs.append(run)
@@ -25,6 +28,12 @@ class Figure:
     @property
     def median(self) -> float:
         return median(self.runs)
+
+    def over(self, other: "Figure") -> float:
+        return self.median / other.median if other.median else math.nan
+
+    def beats(self, other: "Figure") -> bool:
+        return self.median > other.median if self.unit == "req/s" else self.median < other.median
 
     @property
     def errors(self) -> str:
@@ -52,12 +61,16 @@ class Result:
     figures: dict[str, Figure]
     targets: list[Target]
 
+    @property
+    def winning_peers(self) -> list[str]:
+        ours = self.figures.get("jitney")
+        return [name for name, figure in self.figures.items() if ours and name in PEERS and figure.beats(ours)]
 
-def against(figures: dict[str, Figure], peer: str, relation: Relation, bound: float) -> Result:
-    """Holds jitney's median to a multiple of the peer's, if both ran."""
-    if not {"jitney", peer} <= figures.keys():
-        return Result(figures, [])
-    ours, theirs = figures["jitney"], figures[peer]
-    ratio = ours.median / theirs.median if theirs.median else float("nan")
-    flaw = "requests failed" if ours.errors or theirs.errors else ""
-    return Result(figures, [Target(f"jitney / {peer}", ratio, relation, bound, flaw)])
+
+def ratio(figures: dict[str, Figure], ours: str, theirs: str, relation: Relation, bound: float) -> list[Target]:
+    """Holds one median to a multiple of another. There is no target unless both ran."""
+    if not {ours, theirs} <= figures.keys():
+        return []
+    pair = figures[ours], figures[theirs]
+    flaw = "requests failed" if any(figure.errors for figure in pair) else pair[0].flaw or pair[1].flaw
+    return [Target(f"{ours} / {theirs}", pair[0].over(pair[1]), relation, bound, flaw)]

@@ -1,9 +1,10 @@
 """Starting each server, and checking its answers."""
 
+import json
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,20 +18,32 @@ import numpy as np
 from benchmarks.environments import peer_python
 from benchmarks.paths import BUILD
 from benchmarks.peers.session import Tensors
-from benchmarks.processes import SERVER_CORE, Command, running
-from benchmarks.workloads import Workload, encode
+from benchmarks.processes import ONE_CORE, Command, running
+from benchmarks.workloads import Workload
+from jitney.bench.endpoint import Endpoint
+from jitney_runtime.datatypes import BY_NAME
 
 HOST = "127.0.0.1"
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 180
 
 
 class ServerError(Exception):
     """A server did not start, or gave a wrong answer."""
 
 
-class Batching(NamedTuple):
+class PeerSettings(NamedTuple):
     max_rows: int
     wait_ms: int
+    workers: int = 1
+    threads: int = 1  # onnxruntime's, in each worker
+
+    def __str__(self) -> str:
+        batching = f"batches of {self.max_rows}, {self.wait_ms} ms wait" if self.max_rows > 1 else "no batching"
+        return batching + f", {self.workers} workers" * (self.workers > 1) + f", {self.threads} threads" * (self.threads > 1)
+
+    def command(self, peer: str, *arguments: str | Path) -> Command:
+        program: Command = ["env", f"PEER_THREADS={self.threads}", peer_python(peer), "-m", f"benchmarks.peers.{peer}_server"]
+        return [*program, *arguments, self.max_rows, self.wait_ms, self.workers]
 
 
 @dataclass(frozen=True)
@@ -40,16 +53,17 @@ class Server:
     port: int
     ready_seconds: float
 
-    def url(self, path: str) -> str:
-        return f"http://{HOST}:{self.port}{path}"
+    def endpoint(self, workload: Workload) -> Endpoint:
+        return Endpoint(HOST, self.port, workload.infer_path)
 
-    def check(self, path: str, requests: list[Tensors], answers: list[Tensors]) -> None:
+    def check(self, workload: Workload, answers: list[Tensors]) -> None:
         """Sends the requests together, so that answers swapped within a batch would show."""
+        url, bodies = self.endpoint(workload).url, workload.bodies[: len(answers)]
         with (
             httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False) as client,
-            ThreadPoolExecutor(len(requests)) as pool,
+            ThreadPoolExecutor(len(bodies)) as pool,
         ):
-            replies = list(pool.map(lambda request: client.post(self.url(path), content=encode(request)), requests))
+            replies = list(pool.map(lambda body: client.post(url, content=body.data, headers=body.headers), bodies))
         for reply, answer in zip(replies, answers, strict=True):
             if fault := difference(reply, answer):
                 raise ServerError(f"{self.name} does not match onnxruntime: {fault}")
@@ -58,7 +72,7 @@ class Server:
 def difference(reply: httpx.Response, answer: Tensors) -> str:
     if reply.status_code != 200:
         return f"status {reply.status_code}, {reply.text}"
-    outputs = {output["name"]: np.reshape(output["data"], output["shape"]) for output in reply.json()["outputs"]}
+    outputs = read_outputs(reply)
     for name, array in answer.items():
         if name not in outputs or outputs[name].shape != array.shape:
             return f'no output "{name}" of shape {list(array.shape)}'
@@ -67,37 +81,47 @@ def difference(reply: httpx.Response, answer: Tensors) -> str:
     return ""
 
 
+def read_outputs(reply: httpx.Response) -> Tensors:
+    offset = int(reply.headers.get("Inference-Header-Content-Length", len(reply.content)))
+    outputs = {}
+    for output in json.loads(reply.content[:offset])["outputs"]:
+        if (values := output.get("data")) is None:
+            start, offset = offset, offset + output["parameters"]["binary_data_size"]
+            values = np.frombuffer(reply.content[start:offset], BY_NAME[output["datatype"]].dtype)
+        outputs[output["name"]] = np.reshape(values, output["shape"])
+    return outputs
+
+
 @contextmanager
-def jitney(model: Path) -> Iterator[Server]:
+def jitney(*models: Path, cores: Sequence[int] = ONE_CORE) -> Iterator[Server]:
     port = free_port()
-    command: Command = [Path(sys.executable).with_name("jitney"), "serve", model, "--port", port]
-    with serving("jitney", command, port, "/v2/health/ready") as server:
+    command: Command = [Path(sys.executable).with_name("jitney"), "serve", *models, "--port", port]
+    with serving("jitney", command, port, "/v2/health/ready", cores) as server:
         yield server
 
 
 @contextmanager
-def mosec(workload: Workload, batching: Batching) -> Iterator[Server]:
+def mosec(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> Iterator[Server]:
     port = free_port()
     command: Command = [
-        *(peer_python("mosec"), "-m", "benchmarks.peers.mosec_server", workload.model, workload.infer_path),
-        *batching,
+        *settings.command("mosec", workload.model, workload.infer_path),
         *(f"--address={HOST}", f"--port={port}", "--log-level=error", "--timeout=10000"),
     ]
-    with serving("mosec", command, port, "/") as server:
+    with serving("mosec", command, port, "/", cores) as server:
         yield server
 
 
 @contextmanager
-def triton(workload: Workload, batching: Batching) -> Iterator[Server]:
+def triton(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> Iterator[Server]:
     port = free_port()
     with TemporaryDirectory() as scratch:
         command: Command = [
-            *(peer_python("triton"), "-m", "benchmarks.peers.triton_server", workload.model, scratch),
-            *batching,
-            *(f"--http-address={HOST}", f"--http-port={port}", "--http-thread-count=1", "--allow-grpc=false"),
+            *settings.command("triton", workload.model, scratch),
+            *(f"--http-address={HOST}", f"--http-port={port}", f"--http-thread-count={len(cores)}"),
+*("--allow-grpc=false", "--allow-gpu-metrics=false"),
             *(f"--metrics-address={HOST}", f"--metrics-port={free_port()}", "--log-info=false"),
         ]
-        with serving("triton", command, port, "/v2/health/ready") as server:
+        with serving("triton", command, port, "/v2/health/ready", cores) as server:
             yield server
 
 
@@ -110,11 +134,11 @@ def fastapi(workload: Workload) -> Iterator[Server]:
 
 
 @contextmanager
-def serving(name: str, command: Command, port: int, ready_path: str) -> Iterator[Server]:
+def serving(name: str, command: Command, port: int, ready_path: str, cores: Sequence[int] = ONE_CORE) -> Iterator[Server]:
     log = BUILD / f"{name}.log"
     client = httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False)
     started = time.perf_counter()
-    with client, running(command, SERVER_CORE, log) as process:
+    with client, running(command, cores, log) as process:
         while not is_ready(client, ready_path):
             if process.poll() is not None or time.perf_counter() - started > PATIENCE_SECONDS:
                 raise ServerError(f"{name} did not become ready; it wrote:\n{log.read_text()}")

@@ -1,7 +1,9 @@
 """The models, and the one-row requests that every server gets."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,11 +11,16 @@ import numpy as np
 import onnx
 import orjson
 from huggingface_hub import hf_hub_download
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from benchmarks import resnet
 from benchmarks.peers.session import Tensors
+from jitney.bench import requests as wire
+from jitney.bench.endpoint import Body
 
 REQUEST_COUNT = 256
+PICTURE_COUNT = 8
+PICTURE_SHAPE = (3, 224, 224)
 DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
 
@@ -21,16 +28,20 @@ DATATYPES = {"float32": "FP32", "int64": "INT64"}
 class Workload:
     model: Path
     requests: list[Tensors]
+    binary: bool = False
+    is_quick: bool = False  # answered faster than one core of Python can ask
 
     @property
     def infer_path(self) -> str:
         return f"/v2/models/{self.model.stem}/infer"
 
-    def bodies(self) -> list[bytes]:
-        return [encode(request) for request in self.requests]
+    @cached_property
+    def bodies(self) -> list[Body]:
+        texts = [as_json(request) for request in self.requests]
+        return [wire.encode(orjson.loads(text), binary=True) if self.binary else Body(text) for text in texts]
 
 
-def encode(request: Tensors) -> bytes:
+def as_json(request: Tensors) -> bytes:
     inputs = [
         {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype.name], "data": array.ravel()}
         for name, array in request.items()
@@ -58,11 +69,34 @@ def mlp(path: Path, widths: list[int]) -> Workload:
         source = f"hidden{layer}" if layer else "x"
         nodes.append(helper.make_node("Gemm", [source, f"matrix{layer}", f"bias{layer}"], [f"sum{layer}"]))
     nodes[-1].output[0] = "y"
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", widths[0]])
-    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", widths[-1]])
+    save(path, nodes, weights, widths[:1], widths[-1])
+    return Workload(path, noise(rng, widths[:1], REQUEST_COUNT), is_quick=True)
+
+
+def resnet50(folder: Path) -> Workload:
+    path, rng = folder / "resnet50.onnx", np.random.default_rng(0)
+    network = resnet.ResNet50(rng)
+    save(path, network.nodes, network.weights, PICTURE_SHAPE, resnet.CLASSES)
+    return Workload(path, noise(rng, PICTURE_SHAPE, PICTURE_COUNT), binary=True)
+
+
+def channel_means(folder: Path, shape: tuple[int, int, int] = PICTURE_SHAPE) -> Workload:
+    """A model that does next to nothing, yet whose answer depends on every value."""
+    path = folder / f"means_{'x'.join(map(str, shape))}.onnx"
+    nodes = [helper.make_node("GlobalAveragePool", ["x"], ["means"]), helper.make_node("Flatten", ["means"], ["y"])]
+    save(path, nodes, [], shape, shape[0])
+    return Workload(path, noise(np.random.default_rng(0), shape, PICTURE_COUNT))
+
+
+def save(path: Path, nodes: list[NodeProto], weights: list[TensorProto], row: Sequence[int], outputs: int) -> None:
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", *row])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", outputs])
     graph = helper.make_graph(nodes, path.stem, [x], [y], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10), path)
-    return Workload(path, [{"x": rng.standard_normal((1, widths[0]), np.float32)} for _ in range(REQUEST_COUNT)])
+
+
+def noise(rng: np.random.Generator, row: Sequence[int], count: int) -> list[Tensors]:
+    return [{"x": rng.standard_normal((1, *row), np.float32)} for _ in range(count)]
 
 
 def minilm(folder: Path) -> Workload:

@@ -27,7 +27,8 @@ end
 function done(summary, latency)
   local errors, answered = summary.errors, threads[1]:get("answered")
   print(string.format(
-    '{"per_second": %f, "median_ms": %f, "non_200": %d, "socket_errors": %d}',
+    '{"completed": %d, "per_second": %f, "median_ms": %f, "non_200": %d, "socket_errors": %d}',
+    answered,
     answered / summary.duration * 1e6,
     latency:percentile(50) / 1e3,
     summary.requests - answered,

@@ -1,4 +1,4 @@
-"""Closed-loop load: each client sends its next request when the last is answered."""
+"""Closed-loop load from wrk, for the models that are answered faster than `jitney.bench` can ask."""
 
 import json
 import subprocess
@@ -11,7 +11,8 @@ SCRIPT = Path(__file__).with_suffix(".lua")
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    per_second: float  # of 200s only
+    completed: int  # 200s only
+    per_second: float
     median_ms: float
     non_200: int
     socket_errors: int

@@ -1,4 +1,4 @@
-"""Mosec with one stage. Arguments: MODEL ROUTE MAX_ROWS WAIT_MS, then Mosec's own flags."""
+"""Mosec with one stage. Arguments: MODEL ROUTE MAX_ROWS WAIT_MS WORKERS, then Mosec's own flags."""
 
 import sys
 from typing import Any
@@ -25,7 +25,7 @@ class Inference(Worker):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    max_rows, wait_ms = map(int, sys.argv[3:5])
+    max_rows, wait_ms, workers = map(int, sys.argv[3:6])
     server = Server()
-    server.append_worker(Inference, max_batch_size=max_rows, max_wait_time=wait_ms, route=sys.argv[2])
+    server.append_worker(Inference, num=workers, max_batch_size=max_rows, max_wait_time=wait_ms, route=sys.argv[2])
     server.run()

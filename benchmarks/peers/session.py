@@ -1,5 +1,6 @@
 """onnxruntime as every peer runs it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ Tensors = dict[str, NDArray[Any]]
 
 def open_session(model: Path | str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = int(os.environ.get("PEER_THREADS", 1)), 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

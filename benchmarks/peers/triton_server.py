@@ -1,7 +1,7 @@
 """Writes a model repository and becomes the tritonserver that nvidia-pytriton bundles.
 
 PyTriton's own API would add a proxy process to every request, so the Python backend runs the model directly.
-Arguments: MODEL EMPTY_FOLDER MAX_ROWS WAIT_MS, then tritonserver's own flags.
+Arguments: MODEL EMPTY_FOLDER MAX_ROWS WAIT_MS WORKERS, then tritonserver's own flags.
 """
 
 import os
@@ -23,12 +23,12 @@ def describe(tensor: Any) -> str:
     return f'name: "{tensor.name}" data_type: {DATA_TYPES[tensor.type]} dims: {dims}'
 
 
-def config(model: Path, max_rows: int, wait_ms: int) -> str:
+def config(model: Path, max_rows: int, wait_ms: int, workers: int) -> str:
     session = open_session(model)
     lines = [
         'backend: "python"',
         f"max_batch_size: {max_rows}",
-        "instance_group { kind: KIND_CPU count: 1 }",
+        f"instance_group {{ kind: KIND_CPU count: {workers} }}",
         # Without ragged batches, the batcher stops at the first request of another length.
         *(f"input {{ {describe(tensor)} allow_ragged_batch: true }}" for tensor in session.get_inputs()),
         f"output {{ {describe(session.get_outputs()[0])} }}",
@@ -44,7 +44,7 @@ if __name__ == "__main__":
     (scratch / "backends" / "python" / STUB.name).symlink_to(STUB)
     folder = scratch / "models" / model.stem
     (folder / "1").mkdir(parents=True)
-    (folder / "config.pbtxt").write_text(config(model, *map(int, sys.argv[3:5])))
+    (folder / "config.pbtxt").write_text(config(model, *map(int, sys.argv[3:6])))
     (folder / "1" / "model.onnx").symlink_to(model)
     shutil.copy(Path(__file__).with_name("triton_model.py"), folder / "1" / "model.py")
     # The stub embeds Python: it finds this venv through PATH, and libpython through the loader.
@@ -52,4 +52,4 @@ if __name__ == "__main__":
     os.environ["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
     binary = str(TRITON / "bin" / "tritonserver")
     folders = [f"--model-repository={scratch / 'models'}", f"--backend-directory={scratch / 'backends'}"]
-    os.execv(binary, [binary, *folders, *sys.argv[5:]])
+    os.execv(binary, [binary, *folders, *sys.argv[6:]])

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from jitney import __version__
-from jitney.cli import doctor, inspect, serve
+from jitney.cli import bench, doctor, inspect, serve
 from jitney_runtime.errors import JitneyError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(inspect.inspect)
+app.command()(bench.bench)
 app.command()(doctor.doctor)
 
 

@@ -1,0 +1,103 @@
+"""The load generator: when each request is sent."""
+
+import asyncio
+import gc
+import resource
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+
+import numpy as np
+import uvloop
+
+from jitney.bench.endpoint import PATIENCE_SECONDS, Body, Endpoint
+from jitney.bench.pool import Pool
+from jitney.bench.tally import Tally
+
+MAX_CONNECTIONS = 12_000
+SPARE_CONNECTIONS = 32
+MAX_OVERRUN_SECONDS = 1
+TIMER_ERROR_SECONDS = 0.002
+NAP_SECONDS = 50e-6
+
+
+def closed_loop(
+    endpoint: Endpoint, bodies: Sequence[Body], clients: int, seconds: float, patience: float = PATIENCE_SECONDS
+) -> Tally:
+    """Each client sends its next request when its last is answered."""
+    pool = Pool(endpoint, bodies, Tally(seconds))
+
+    def send_another() -> None:
+        if (now := pool.now()) < seconds:
+            pool.send(now)
+
+    async def run() -> None:
+        await pool.start(clients)
+        pool.on_done = send_another
+        busy_before = time.thread_time()
+        for _ in range(clients):
+            pool.send(pool.now())
+        await _wait_until(pool, seconds)
+        pool.tally.busy_share = (time.thread_time() - busy_before) / pool.now()
+        await pool.finish(patience)
+
+    _run(run())
+    return pool.tally
+
+
+def open_loop(
+    endpoint: Endpoint,
+    bodies: Sequence[Body],
+    schedule: Sequence[float],
+    seconds: float,
+    patience: float = PATIENCE_SECONDS,
+    max_connections: int = MAX_CONNECTIONS,
+) -> Tally:
+    """Requests leave at the schedule's times, however slowly they are answered."""
+    pool = Pool(endpoint, bodies, tally := Tally(seconds))
+
+    async def run() -> None:
+        await pool.start(min(SPARE_CONNECTIONS, max_connections, len(schedule)))
+        for planned in schedule:
+            await _wait_until(pool, planned)
+            if pool.in_flight >= max_connections or (now := pool.now()) > seconds + MAX_OVERRUN_SECONDS:
+                tally.unsent += 1
+            else:
+                tally.sent_late_by.append(now - planned)
+                pool.send(planned)
+            await asyncio.sleep(0)  # replies are read even while the schedule is behind
+        await pool.finish(patience)
+
+    _run(run())
+    return tally
+
+
+def poisson_schedule(per_second: float, seconds: float) -> list[float]:
+    moments = np.random.default_rng(0).uniform(0, seconds, max(1, round(per_second * seconds)))
+    return sorted(moments.tolist())
+
+
+def allow_many_connections() -> None:
+    """Raises the limit on open files, for this process and the servers that it starts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError):  # macOS has a lower limit than it admits to
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+async def _wait_until(pool: Pool, moment: float) -> None:
+    """The loop's timers count whole milliseconds, so the end of a wait is a series of naps."""
+    while (wait := moment - pool.now()) > 0:
+        if wait > 2 * TIMER_ERROR_SECONDS:
+            await asyncio.sleep(wait - TIMER_ERROR_SECONDS)
+        else:
+            time.sleep(min(wait, NAP_SECONDS))
+            await asyncio.sleep(0)
+
+
+def _run(load: Coroutine[None, None, None]) -> None:
+    gc.disable()  # a collection would count as the server's latency
+    try:
+        uvloop.run(load)
+    finally:
+        gc.enable()

@@ -1,0 +1,88 @@
+"""A model on disk, through jitney's own commands."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from jitney.bench.endpoint import Endpoint
+from jitney.bench.requests import Request
+from jitney_runtime.errors import JitneyError
+
+# -P keeps a file in the working folder from standing in for a library.
+JITNEY = [sys.executable, "-P", "-m", "jitney"]
+STOP_SECONDS = 5
+
+
+def example_request(model: str) -> Request:
+    """Made from the graph, which shows what a signature does not: the batch axis, and the ranges of indices."""
+    inspected = subprocess.run([*JITNEY, "inspect", "--request", "--", model], capture_output=True)
+    if inspected.returncode:
+        reason = _last_words(inspected.stderr.decode(errors="replace"))
+        raise JitneyError(f"cannot make a request for {model}: {reason}")
+    request: Request = json.loads(inspected.stdout)
+    return request
+
+
+@contextmanager
+def serving(model: str, api_key: str | None) -> Iterator[Endpoint]:
+    """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment."""
+    command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", "--", model]
+    environment = os.environ | ({"JITNEY_API_KEY": api_key} if api_key else {})
+    with _exit_by_exception(), NamedTemporaryFile() as log:
+        server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=environment)
+        try:
+            yield _wait_until_ready(server, Path(log.name), api_key)
+        finally:
+            server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(STOP_SECONDS)
+            server.kill()
+            server.wait()
+
+
+def _wait_until_ready(server: subprocess.Popen[bytes], log: Path, api_key: str | None) -> Endpoint:
+    while True:
+        has_exited, text = server.poll() is not None, log.read_text(errors="replace")
+        records = {record.get("message"): record for record in _records(text)}
+        if failure := records.get("model unavailable"):
+            raise JitneyError(f"cannot serve {failure['model']}: {failure['error']}")
+        if has_exited:
+            raise JitneyError(f"the server did not start: {_last_words(text)}")
+        if "listening" in records:
+            endpoint = Endpoint.parse(records["listening"]["url"], api_key)
+            with suppress(JitneyError):
+                if replace(endpoint, path="/v2/health/ready").ask()[0] == 200:
+                    return endpoint
+        time.sleep(0.05)
+
+
+def _records(log: str) -> Iterator[dict[str, Any]]:
+    for line in log.splitlines():
+        with suppress(ValueError):  # a library's own line, or one still being written
+            if line.startswith("{"):
+                yield json.loads(line)
+
+
+def _last_words(output: str) -> str:
+    return output.rpartition("jitney: ")[2].strip()[-1000:] or "it gave no reason"
+
+
+@contextmanager
+def _exit_by_exception() -> Iterator[None]:
+    """So that a signal which ends this process ends the server too."""
+    endings = (signal.SIGTERM, signal.SIGHUP)
+    before = [signal.signal(ending, lambda number, _: sys.exit(128 + number)) for ending in endings]
+    try:
+        yield
+    finally:
+        for ending, handler in zip(endings, before, strict=True):
+            signal.signal(ending, handler)

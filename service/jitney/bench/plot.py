@@ -1,0 +1,42 @@
+"""Latency against throughput, as a picture. matplotlib is optional and slow to import, so it is imported on use."""
+
+from pathlib import Path
+
+from jitney.bench.sweep import Step
+from jitney_runtime.errors import JitneyError
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def check(path: Path) -> None:
+    """Raises now whatever would keep a plot from being drawn after the measuring."""
+    if path.suffix.lower() not in FORMATS:
+        raise JitneyError(f"cannot plot to {path}: its name must end in one of {', '.join(FORMATS)}")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError as error:
+        raise JitneyError("--plot needs matplotlib; install jitney's plot extra: pip install '.[plot]'") from error
+
+
+def draw(title: str, steps: list[Step], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    answered = [step for step in steps if step.completed]
+    rates = [step.requests_per_second for step in answered]
+    axes.plot(rates, [step.p99_ms for step in answered], "o-", label="p99")
+    axes.plot(rates, [step.p50_ms for step in answered], "o-", label="p50")
+    for step in answered:
+        label = f"{step.load}{', some failed' * bool(step.failures)}{' *' * bool(step.generator_limit)}"
+        point = (step.requests_per_second, step.p99_ms)
+        axes.annotate(label, point, xytext=(-5, 5), textcoords="offset points", ha="right", fontsize=8)
+    limited = "   (* the load generator was the limit)" * any(step.generator_limit for step in answered)
+    axes.set(xlabel=f"requests a second{limited}", ylabel="latency, ms", xlim=(0, 1.05 * max(rates, default=1)))
+    axes.set_title(title, parse_math=False)
+    axes.set_yscale("log")
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=150)

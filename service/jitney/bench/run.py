@@ -1,0 +1,86 @@
+"""From a model or a URL to its figures."""
+
+import sys
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitney import __version__
+from jitney.bench import load, local_server, made_inputs, plot, report
+from jitney.bench.endpoint import Endpoint
+from jitney.bench.remote_model import RemoteModel
+from jitney.bench.requests import Request, encode, read_requests
+from jitney.bench.sweep import DEFAULT_BUDGET_SECONDS, DEFAULT_CLIENTS, DEFAULT_SECONDS, Load, Step, sweep
+from jitney_runtime.errors import JitneyError, shorten
+
+
+@dataclass(frozen=True)
+class Options:
+    loads: list[Load]
+    seconds: float | None
+    input_file: Path | None
+    binary: bool
+    api_key: str | None
+    json_file: Path | None
+    plot_file: Path | None
+
+
+def run(target: str, options: Options) -> None:
+    _check_outputs(options)
+    load.allow_many_connections()
+    requests = read_requests(options.input_file) if options.input_file else []
+    is_url = target.lower().startswith(("http://", "https://"))
+    if not is_url:
+        _say(f"Loading {target}")
+        requests = requests or made_inputs.variations(local_server.example_request(target))
+    key = options.api_key
+    with nullcontext(Endpoint.parse(target, key)) if is_url else local_server.serving(target, key) as endpoint:
+        model = RemoteModel.find(endpoint)
+        requests = requests or made_inputs.variations(made_inputs.accepted_request(model, options.binary))
+        _measure_and_report(model, requests, options)
+
+
+def _measure_and_report(model: RemoteModel, requests: list[Request], options: Options) -> None:
+    bodies = [encode(request, options.binary) for request in requests]
+    if refusal := model.refusal(bodies[0]):
+        raise JitneyError(f"the server refuses the first request: {refusal}")
+    inputs = ", ".join(f"{each['name']} {each['datatype']}{each['shape']}" for each in requests[0]["inputs"])
+    encoding = "binary" if options.binary else "JSON"
+    print(f"{model.name}: {shorten(inputs, 200)}; {len(bodies[0].data):,} bytes, {encoding}", flush=True)
+
+    loads = options.loads or [Load(concurrency=clients) for clients in DEFAULT_CLIENTS]
+    seconds = options.seconds or DEFAULT_SECONDS
+    budget = None if options.loads or options.seconds else DEFAULT_BUDGET_SECONDS
+    steps: list[Step] = []
+    try:
+        for step in sweep(model, bodies, loads, seconds, budget, _say):
+            steps.append(step)
+    finally:  # Ctrl-C keeps the finished steps
+        if steps:
+            report.print_table(steps)
+            about = {"jitney": __version__, "model": model.name, "url": model.infer.url, "seconds": seconds}
+            _save(about | {"binary": options.binary, "distinct_requests": len(set(bodies))}, steps, options)
+    if not any(step.completed for step in steps):
+        raise JitneyError("no request succeeded")
+
+
+def _save(about: dict[str, object], steps: list[Step], options: Options) -> None:
+    try:
+        if options.json_file:
+            options.json_file.write_bytes(report.to_json(about, steps))
+        if options.plot_file:
+            plot.draw(str(about["model"]), steps, options.plot_file)
+    except OSError as error:
+        raise JitneyError(f"cannot save the figures: {error}") from error
+
+
+def _check_outputs(options: Options) -> None:
+    if options.plot_file:
+        plot.check(options.plot_file)
+    for path in filter(None, [options.json_file, options.plot_file]):
+        if not path.parent.is_dir():
+            raise JitneyError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def _say(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)
