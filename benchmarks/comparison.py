@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from benchmarks import servers, wrk
 from benchmarks.bare import Bare
 from benchmarks.processes import ONE_CORE, wait_until_idle
-from benchmarks.results import Figure
-from benchmarks.servers import PeerSettings, Server, ServerError
+from benchmarks.results import ClosedLoop, Figure
+from benchmarks.servers import PeerSettings, Server
 from benchmarks.workloads import Workload
 from jitney.bench.load import closed_loop
 
@@ -59,7 +59,7 @@ def compare(
                 figures[name].runs.append(bare.per_second(bare.batch_size, plan.seconds))
             else:
                 run = load(started[name], workload, clients, plan.seconds)
-                figures[name].add(run.median_ms if clients == 1 else run.per_second, run.non_200, run.socket_errors)
+                figures[name].add(run.median_ms if clients == 1 else run.per_second, run)
     return figures
 
 
@@ -80,7 +80,7 @@ def best_settings(
 
     def trial(settings: PeerSettings) -> float:
         with start(peer, workload, settings, cores) as server:
-            closed_loop(server.endpoint(workload), workload.bodies, CLIENTS, WARM_UP_SECONDS / 4)
+            closed_loop(server.endpoint(workload), workload.bodies, settings.max_rows, WARM_UP_SECONDS / 4)
             return cost(server)
 
     return min(candidates, key=trial) if len(candidates) > 1 else candidates[0]
@@ -102,7 +102,9 @@ def all_started(
         yield started
 
 
-def start(name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> AbstractContextManager[Server]:
+def start(
+    name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int]
+) -> AbstractContextManager[Server]:
     if name == "jitney":
         return servers.jitney(workload.model, cores=cores)
     if name == "fastapi":
@@ -115,7 +117,7 @@ def check_and_warm_up(server: Server, workload: Workload, bare: Bare, clients: i
     load(server, workload, clients, WARM_UP_SECONDS)
 
 
-def load(server: Server, workload: Workload, clients: int, seconds: int) -> wrk.ClosedLoop:
+def load(server: Server, workload: Workload, clients: int, seconds: int) -> ClosedLoop:
     """wrk abandons what is in flight at the end. For a slow model that is much of the run, so it gets our own load."""
     endpoint = server.endpoint(workload)
     if workload.is_quick:
@@ -123,7 +125,7 @@ def load(server: Server, workload: Workload, clients: int, seconds: int) -> wrk.
         wait_until_idle(server.pid)  # or the abandoned requests would take the core from the next run
         return run
     tally = closed_loop(endpoint, workload.bodies, clients, seconds)
-    if limit := tally.generator_limit():
-        raise ServerError(f"the generator was the limit for {server.name} on {workload.model.stem}: {limit}")
     completed, median_ms = len(tally.latencies), tally.latency_ms(50)
-    return wrk.ClosedLoop(completed, tally.per_second, median_ms, tally.statuses.total(), tally.unanswered)
+    return ClosedLoop(
+        completed, tally.per_second, median_ms, tally.statuses.total(), tally.unanswered, tally.busy_share
+    )

@@ -47,9 +47,7 @@ def overload(workload: Workload, plan: Plan) -> Result:
     return Result(figures, [Target("completed / peak", completed.median / peak.median, ">=", 0.9, flaw)])
 
 
-def offer(
-    server: Server, workload: Workload, per_second: float, seconds: int
-) -> tuple[Tally, list[float]]:
+def offer(server: Server, workload: Workload, per_second: float, seconds: int) -> tuple[Tally, list[float]]:
     """The run, and the server's resident MB in its middle and at its end."""
     resident: list[float] = []
     probes = [Timer(delay, lambda: resident.append(resident_mb(server.pid))) for delay in (seconds / 2, seconds)]

@@ -28,7 +28,7 @@ def pipeline(plan: Plan) -> Result:
             check_and_warm_up(server, workload, Bare(workload), CLIENTS)
         for name in turns(list(figures), plan.rounds):
             run = load(started[name], workload, CLIENTS, plan.seconds)
-            figures[name].add(run.per_second, run.non_200, run.socket_errors)
+            figures[name].add(run.per_second, run)
     return Result(figures, ratio(figures, "two steps", "one model", ">=", 0.333))
 
 

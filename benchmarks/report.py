@@ -1,13 +1,12 @@
-"""Results as tables and as JSON."""
+"""Results as Markdown tables."""
 
 import os
 import platform
 import re
-from dataclasses import asdict
+import time
 from pathlib import Path
 
 import onnxruntime
-import orjson
 import psutil
 from rich import box
 from rich.console import Console
@@ -19,17 +18,32 @@ from benchmarks.results import Result
 from jitney.bench.report import number
 
 
-def machine() -> dict[str, str]:
+def conditions(plan: Plan, seconds_taken: float) -> dict[str, str]:
     processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]
     memory_gib = psutil.virtual_memory().total / 2**30
     versions = [f"Python {platform.python_version()}", f"onnxruntime {onnxruntime.__version__}"]
     return {
         "hardware": f"{processor} ({platform.machine()}), {os.cpu_count()} logical CPUs, {memory_gib:.0f} GiB",
         "software": ", ".join(versions + [packages[0].replace("==", " ") for packages in REQUIREMENTS.values()]),
+        "flags": f"--seconds {plan.seconds} --rounds {plan.rounds} --overload-seconds {plan.overload_seconds}"
+        f" --soak-seconds {plan.soak_seconds}",
+        "ended": time.strftime("%Y-%m-%d %H:%M %Z"),
+        "took": f"{seconds_taken:.0f} s",
     }
 
 
-def print_tables(results: dict[str, Result]) -> None:
+def print_work(work: str, result: Result) -> None:
+    _print(f"{work} took {result.conditions['took']}", *_tables({work: result}))
+
+
+def print_summary(results: dict[str, Result]) -> None:
+    # More than one line of a kind shows that the file mixes runs which cannot be compared.
+    kinds = ("hardware", "software", "flags")
+    setting = dict.fromkeys(result.conditions[kind] for kind in kinds for result in results.values())
+    _print(*(_tables(results) if len(results) > 1 else []), *_peer_wins(results), *setting)
+
+
+def _tables(results: dict[str, Result]) -> list[Table]:
     figures = Table("work", "of", "median", "range", "jitney / this", "note", box=box.MARKDOWN)
     targets = Table("work", "measure", "value", "target", "verdict", box=box.MARKDOWN)
     for work, result in results.items():
@@ -39,30 +53,22 @@ def print_tables(results: dict[str, Result]) -> None:
             ratio = number(ours.over(figure)) if ours and ours is not figure else ""
             note = "; ".join(filter(None, [figure.errors, figure.flaw, figure.note]))
             figures.add_row(work, name, f"{number(figure.median)} {figure.unit}", spread, ratio, note)
-        for target in result.targets:
-            targets.add_row(
-                work, target.name, number(target.value), f"{target.relation} {target.bound}", target.verdict
-            )
-    Console(width=200, highlight=False).print(figures, targets, *peer_wins(results), *machine().values(), sep="\n")
+        for each in result.targets:
+            targets.add_row(work, each.name, number(each.value), f"{each.relation} {each.bound}", each.verdict)
+    return [table for table in (figures, targets) if table.row_count]
 
 
-def peer_wins(results: dict[str, Result]) -> list[str]:
+def _peer_wins(results: dict[str, Result]) -> list[str]:
     lines = [
         f"{peer} wins {work}: {number(result.figures[peer].median)} {result.figures[peer].unit}"
         f" against jitney's {number(result.figures['jitney'].median)}."
         for work, result in results.items()
         for peer in result.winning_peers
     ]
-    return lines or ["No peer that ran beat jitney."]
+    return lines or ["No peer that ran beside jitney beat it."]
 
 
-def to_json(plan: Plan, results: dict[str, Result]) -> bytes:
-    works = {
-        work: {
-            "figures": {name: asdict(figure) | {"median": figure.median} for name, figure in result.figures.items()},
-            "targets": [asdict(target) | {"verdict": target.verdict} for target in result.targets],
-            "winning_peers": result.winning_peers,
-        }
-        for work, result in results.items()
-    }
-    return orjson.dumps({**machine(), "plan": plan, "works": works}, option=orjson.OPT_INDENT_2)
+def _print(*parts: str | Table) -> None:
+    console = Console(width=240, highlight=False, markup=False)
+    for part in parts:
+        console.print(part)

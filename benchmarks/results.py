@@ -6,9 +6,21 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
+from jitney.bench.tally import BUSY_SHARE
+
 Relation = Literal[">=", "<=", "<"]
 RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 PEERS = ("mosec", "triton", "fastapi")
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    completed: int  # 200s only
+    per_second: float
+    median_ms: float
+    non_200: int
+    socket_errors: int
+    busy_share: float  # of one core, by the load generator
 
 
 @dataclass
@@ -20,10 +32,12 @@ class Figure:
     note: str = ""
     flaw: str = ""  # why the runs cannot be trusted, besides failed requests
 
-    def add(self, run: float, non_200: int, socket_errors: int) -> None:
-        self.runs.append(run)
-        self.non_200 += non_200
-        self.socket_errors += socket_errors
+    def add(self, value: float, run: ClosedLoop) -> None:
+        self.runs.append(value)
+        self.non_200 += run.non_200
+        self.socket_errors += run.socket_errors
+        if run.busy_share > BUSY_SHARE:
+            self.flaw = f"the generator was the limit (it was busy {run.busy_share:.0%} of the time)"
 
     @property
     def median(self) -> float:
@@ -56,10 +70,11 @@ class Target:
         return "met" if RELATIONS[self.relation](self.value, self.bound) else "missed"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     figures: dict[str, Figure]
     targets: list[Target]
+    conditions: dict[str, str] = field(default_factory=dict)  # the machine, the flags and the time
 
     @property
     def winning_peers(self) -> list[str]:

@@ -69,6 +69,6 @@ def growth(cases: dict[str, Case], unit: str, plan: Plan) -> Result:
             if not run.completed:
                 raise ServerError(f"jitney completed no request with {name}")
             microseconds = (cpu_seconds(server.pid) - before) * 1e6
-            figures[name].add(microseconds / run.completed / case.units_a_request, run.non_200, run.socket_errors)
+            figures[name].add(microseconds / run.completed / case.units_a_request, run)
     steps = pairwise(cases)
     return Result(figures, [each for small, large in steps for each in ratio(figures, large, small, "<=", MAX_GROWTH)])

@@ -39,10 +39,20 @@ class PeerSettings(NamedTuple):
 
     def __str__(self) -> str:
         batching = f"batches of {self.max_rows}, {self.wait_ms} ms wait" if self.max_rows > 1 else "no batching"
-        return batching + f", {self.workers} workers" * (self.workers > 1) + f", {self.threads} threads" * (self.threads > 1)
+        return (
+            batching
+            + f", {self.workers} workers" * (self.workers > 1)
+            + f", {self.threads} threads" * (self.threads > 1)
+        )
 
     def command(self, peer: str, *arguments: str | Path) -> Command:
-        program: Command = ["env", f"PEER_THREADS={self.threads}", peer_python(peer), "-m", f"benchmarks.peers.{peer}_server"]
+        program: Command = [
+            "env",
+            f"PEER_THREADS={self.threads}",
+            peer_python(peer),
+            "-m",
+            f"benchmarks.peers.{peer}_server",
+        ]
         return [*program, *arguments, self.max_rows, self.wait_ms, self.workers]
 
 
@@ -118,7 +128,7 @@ def triton(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> 
         command: Command = [
             *settings.command("triton", workload.model, scratch),
             *(f"--http-address={HOST}", f"--http-port={port}", f"--http-thread-count={len(cores)}"),
-*("--allow-grpc=false", "--allow-gpu-metrics=false"),
+            *("--allow-grpc=false", "--allow-gpu-metrics=false"),
             *(f"--metrics-address={HOST}", f"--metrics-port={free_port()}", "--log-info=false"),
         ]
         with serving("triton", command, port, "/v2/health/ready", cores) as server:
@@ -134,7 +144,9 @@ def fastapi(workload: Workload) -> Iterator[Server]:
 
 
 @contextmanager
-def serving(name: str, command: Command, port: int, ready_path: str, cores: Sequence[int] = ONE_CORE) -> Iterator[Server]:
+def serving(
+    name: str, command: Command, port: int, ready_path: str, cores: Sequence[int] = ONE_CORE
+) -> Iterator[Server]:
     log = BUILD / f"{name}.log"
     client = httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False)
     started = time.perf_counter()

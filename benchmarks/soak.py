@@ -24,7 +24,7 @@ def soak(plan: Plan) -> Result:
             completed = 0
             for workload in mix * cycles:
                 run = load(server, workload, CLIENTS, max(1, round(seconds_each / cycles)))
-                figure.add(resident_mb(server.pid), run.non_200, run.socket_errors)
+                figure.add(resident_mb(server.pid), run)
                 completed += run.completed
             figure.note = f"{completed:,} requests"
     # The first quarter is left to the arenas and allocators, which grow to their peak and stay there.

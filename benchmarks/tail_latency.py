@@ -38,12 +38,11 @@ def tail_latency(workload: Workload, plan: Plan) -> Result:
         peer: best_settings(peer, workload, CANDIDATES[peer], lambda server: p99_ms(offer(server, TRIAL_SECONDS)))
         for peer in plan.only(*CANDIDATES).servers
     }
-    names = plan.only("jitney", *CANDIDATES).servers
-    runs: dict[str, list[Tally]] = {name: [] for name in names}
-    with all_started(names, workload, settings) as started:
-        for name in turns(names, plan.rounds):
+    runs: dict[str, list[Tally]] = {name: [] for name in plan.servers}
+    with all_started(plan.servers, workload, settings) as started:
+        for name in turns(plan.servers, plan.rounds):
             runs[name].append(offer(started[name], plan.seconds))
-    figures = {name: summary(runs[name], rate, settings.get(name)) for name in names}
+    figures = {name: summary(runs[name], rate, settings.get(name)) for name in plan.servers}
     return Result(figures, [target for peer in CANDIDATES for target in ratio(figures, "jitney", peer, "<=", 1.0)])
 
 

@@ -1,10 +1,11 @@
-"""Each work: its workload, the settings that Mosec and Triton may choose from, and jitney's targets."""
+"""Each work: its workload, its servers, the settings that Mosec and Triton may choose from, and jitney's targets."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from benchmarks import scaling, workloads
-from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, Plan, compare
+from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare
 from benchmarks.footprint import footprint
 from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
@@ -16,17 +17,24 @@ from benchmarks.soak import soak
 from benchmarks.tail_latency import tail_latency
 from benchmarks.workloads import Workload
 
+# A large batch of large tensors falls out of the cache.
+PICTURE_SETTINGS = [NO_BATCHES, PeerSettings(max_rows=8, wait_ms=1)]
 # jitney takes a thread for each core that it may use, so the peers get the same chance.
 TWO_CORE_SETTINGS = [
     FULL_BATCHES,
     FULL_BATCHES._replace(threads=2),
+    FULL_BATCHES._replace(max_rows=CLIENTS // 2),
     FULL_BATCHES._replace(max_rows=CLIENTS // 2, workers=2),
 ]
 
 
+class Work(NamedTuple):
+    run: Callable[[Plan], Result]
+    servers: tuple[str, ...] = ("jitney",)
+
+
 def small_mlp(plan: Plan) -> Result:
-    # This measures the server around the model, so the model alone is no yardstick.
-    figures = compare(workloads.small_mlp(BUILD), plan.only("jitney", *PEERS), [FULL_BATCHES])
+    figures = compare(workloads.small_mlp(BUILD), plan, [FULL_BATCHES])
     return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.3))
 
 
@@ -42,47 +50,47 @@ def minilm(plan: Plan) -> Result:
 
 
 def resnet50(plan: Plan) -> Result:
-    figures = compare(workloads.resnet50(BUILD), plan.only("jitney", "bare"), [])
+    figures = compare(workloads.resnet50(BUILD), plan, PICTURE_SETTINGS)
     return Result(figures, ratio(figures, "jitney", "bare", ">=", 0.95))
 
 
 def large_json(plan: Plan) -> Result:
-    figures = compare(workloads.channel_means(BUILD), plan.only("jitney", "triton"), [NO_BATCHES, PeerSettings(8, 0)])
+    figures = compare(workloads.channel_means(BUILD), plan, PICTURE_SETTINGS)
     return Result(figures, ratio(figures, "jitney", "triton", ">=", 1.5))
 
 
 def one_client(plan: Plan) -> Result:
-    figures = compare(workloads.small_mlp(BUILD), plan.only("jitney", *PEERS), [NO_BATCHES], clients=1)
+    figures = compare(workloads.small_mlp(BUILD), plan, [NO_BATCHES], clients=1)
     return Result(figures, ratio(figures, "jitney", "triton", "<=", 1.0))
 
 
 def shared_cores(workload: Workload, plan: Plan) -> Result:
     """The server and the load may each use both cores. It has no target."""
     with pinned(*BOTH_CORES):
-        return Result(compare(workload, plan.only("jitney", "mosec", "triton"), TWO_CORE_SETTINGS, cores=BOTH_CORES), [])
+        return Result(compare(workload, plan, TWO_CORE_SETTINGS, cores=BOTH_CORES), [])
 
 
-COMPARISONS: dict[str, Callable[[Plan], Result]] = {
-    "small-mlp": small_mlp,
-    "wide-mlp": wide_mlp,
-    "minilm": minilm,
-    "resnet50": resnet50,
-    "large-json": large_json,
-    "one-client": one_client,
-    "p99-small-mlp": lambda plan: tail_latency(workloads.small_mlp(BUILD), plan),
-    "p99-wide-mlp": lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan),
-    "shared-small-mlp": lambda plan: shared_cores(workloads.small_mlp(BUILD), plan),
-    "shared-wide-mlp": lambda plan: shared_cores(workloads.wide_mlp(BUILD), plan),
+# Bare onnxruntime is a yardstick only where the model is most of the cost.
+SERVERS_ONLY = ("jitney", *PEERS)
+BATCHING_SERVERS = ("jitney", *TUNED_PEERS)
+WORKS = {
+    "small-mlp": Work(small_mlp, SERVERS_ONLY),
+    "wide-mlp": Work(wide_mlp, (*SERVERS_ONLY, "bare")),
+    "minilm": Work(minilm, (*SERVERS_ONLY, "bare")),
+    "resnet50": Work(resnet50, ("jitney", "triton", "bare")),  # the other peers have no binary tensors
+    "large-json": Work(large_json, SERVERS_ONLY),
+    "one-client": Work(one_client, SERVERS_ONLY),
+    "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
+    "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
+    "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
+    "shared-wide-mlp": Work(lambda plan: shared_cores(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
+    "scale-clients": Work(scaling.clients),
+    "scale-body": Work(scaling.body_size),
+    "scale-models": Work(scaling.models),
+    "footprint": Work(lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds)),
+    "pipeline": Work(pipeline),
+    "overload-wide-mlp": Work(lambda plan: overload(workloads.wide_mlp(BUILD), plan)),
+    "overload-minilm": Work(lambda plan: overload(workloads.minilm(BUILD), plan)),
+    "soak": Work(soak),
 }
-JITNEY_ALONE: dict[str, Callable[[Plan], Result]] = {
-    "scale-clients": scaling.clients,
-    "scale-body": scaling.body_size,
-    "scale-models": scaling.models,
-    "footprint": lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds),
-    "pipeline": pipeline,
-    "overload-wide-mlp": lambda plan: overload(workloads.wide_mlp(BUILD), plan),
-    "overload-minilm": lambda plan: overload(workloads.minilm(BUILD), plan),
-    "soak": soak,
-}
-WORKS = COMPARISONS | JITNEY_ALONE
 DEFAULT_WORKS = [work for work in WORKS if work != "soak"]

@@ -3,12 +3,19 @@
 Nothing is validated, which favours them.
 """
 
+from typing import Any
+
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from benchmarks.peers.session import group_by_shape, open_session
 
 DTYPES = {"FP32": np.float32, "INT64": np.int64}
+
+
+def stack(rows: list[list[float]], first: dict[str, Any]) -> NDArray[Any]:
+    return np.array(rows, DTYPES[first["datatype"]]).reshape(len(rows), *first["shape"][1:])
 
 
 class JsonModel:
@@ -21,7 +28,7 @@ class JsonModel:
         replies = [b""] * len(requests)
         for group in group_by_shape(len(inputs[0]["data"]) for inputs in requests):
             batch = {
-                tensor["name"]: np.array([requests[i][slot]["data"] for i in group], DTYPES[tensor["datatype"]])
+                tensor["name"]: stack([requests[i][slot]["data"] for i in group], tensor)
                 for slot, tensor in enumerate(requests[group[0]])
             }
             [result] = self.session.run([self.output], batch)

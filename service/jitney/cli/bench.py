@@ -33,7 +33,9 @@ def bench(
     api_key: Annotated[
         str | None, Option(metavar="KEY", envvar="JITNEY_API_KEY", help="Sent as Authorization: Bearer.")
     ] = None,
-    json_file: Annotated[Path | None, Option("--json", metavar="FILE", help="Save the figures.", dir_okay=False)] = None,
+    json_file: Annotated[
+        Path | None, Option("--json", metavar="FILE", help="Save the figures.", dir_okay=False)
+    ] = None,
     plot_file: Annotated[
         Path | None,
         Option("--plot", metavar="FILE", help="Draw latency against throughput: .png, .svg or .pdf.", dir_okay=False),
