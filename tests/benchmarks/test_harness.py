@@ -1,14 +1,12 @@
 """The harness's own logic, against small servers made here."""
 
-import json
+import math
 import os
 import shutil
-import socket
-import threading
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -16,38 +14,24 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks import open_loop, processes, report, servers, workloads, wrk
+from benchmarks import __main__ as harness
+from benchmarks import processes, report, results_file, servers, tail_latency, workloads, wrk
 from benchmarks.bare import Bare
 from benchmarks.comparison import Plan, turns
 from benchmarks.peers.json_model import JsonModel
-from benchmarks.results import Figure, against
-
-
-class EchoStatus(BaseHTTPRequestHandler):
-    """Answers with the status in the body, and hangs up on 0."""
-
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self) -> None:
-        status = int(self.rfile.read(int(self.headers["Content-Length"])))
-        self.close_connection = not status
-        if status:
-            self.wfile.write(b"HTTP/1.1 %d Echo\r\nContent-Length: 2\r\n\r\n{}" % status)
-
-
-@pytest.fixture
-def port() -> Iterator[int]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), EchoStatus) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server.server_port
-        server.shutdown()
+from benchmarks.results import ClosedLoop, Figure, Result, ratio
+from benchmarks.works import Work
+from jitney.bench.tally import Tally
+from jitney_runtime.errors import JitneyError
+from tests.bench.stand_ins import EchoStatus, stand_in
+from tests.support.outside import ROOT
 
 
 def test_models_and_requests_are_seeded(tmp_path: Path) -> None:
     first = workloads.small_mlp(tmp_path)
     weights = first.model.read_bytes()
     second = workloads.small_mlp(tmp_path)
-    assert (second.model.read_bytes(), second.bodies()) == (weights, first.bodies())
+    assert (second.model.read_bytes(), second.bodies) == (weights, first.bodies)
 
 
 def test_sentence_lengths_are_log_normal_around_14() -> None:
@@ -58,7 +42,8 @@ def test_sentence_lengths_are_log_normal_around_14() -> None:
 
 def test_the_check_passes_batched_answers_and_catches_swapped_ones(tmp_path: Path) -> None:
     workload = workloads.small_mlp(tmp_path)
-    replies = [httpx.Response(200, content=body) for body in JsonModel(str(workload.model)).answer(workload.bodies())]
+    answers = JsonModel(str(workload.model)).answer([body.data for body in workload.bodies])
+    replies = [httpx.Response(200, content=answer) for answer in answers]
     first, second = map(Bare(workload).answer, workload.requests[:2])
     assert servers.difference(replies[0], first) == servers.difference(replies[1], second) == ""
     assert 'output "y" is off' in servers.difference(replies[0], second)
@@ -79,51 +64,86 @@ def test_rounds_alternate() -> None:
     ],
 )
 def test_verdicts_use_medians_of_clean_runs(ours: Figure, verdict: str, capsys: pytest.CaptureFixture[str]) -> None:
-    results = {"work": against({"jitney": ours, "mosec": Figure("req/s", [100])}, "mosec", ">=", 0.9)}
-    saved = json.loads(report.to_json(Plan(["jitney", "mosec"], 1, 1, 1), results))
-    assert [target["verdict"] for target in saved["works"]["work"]["targets"]] == [verdict]
-    report.print_tables(results)
+    figures = {"jitney": ours, "mosec": Figure("req/s", [100])}
+    report.print_work("work", Result(figures, ratio(figures, "jitney", "mosec", ">=", 0.9), {"took": "1 s"}))
     assert f"| {verdict} " in capsys.readouterr().out
 
 
 def test_no_verdict_without_the_peer() -> None:
-    assert against({"jitney": Figure("req/s", [1])}, "mosec", ">=", 1).targets == []
+    assert ratio({"jitney": Figure("req/s", [1])}, "jitney", "mosec", ">=", 1) == []
+
+
+def test_a_busy_generator_voids_the_verdict() -> None:
+    figures = {"jitney": Figure("req/s", [200]), "mosec": Figure("req/s")}
+    figures["mosec"].add(100, ClosedLoop(100, 100, 1, 0, 0, busy_share=0.99))
+    assert ratio(figures, "jitney", "mosec", ">=", 1)[0].verdict.startswith("void: the generator was the limit")
+
+
+@pytest.mark.parametrize(("unit", "winner"), [("req/s", "mosec"), ("ms", "triton")])
+def test_every_peer_that_wins_is_named(unit: str, winner: str) -> None:
+    runs = {"jitney": 2, "mosec": 3, "triton": 1, "bare": 9}
+    assert Result({name: Figure(unit, [run]) for name, run in runs.items()}, []).winning_peers == [winner]
+
+
+def test_shedding_load_does_not_improve_p99() -> None:
+    assert tail_latency.p99_ms(Tally(1, latencies=[0.001] * 100)) == 1
+    assert tail_latency.p99_ms(Tally(1, latencies=[0.001] * 98, unanswered=2)) == math.inf
+
+
+def test_results_outlast_a_failure_an_interruption_and_a_later_run(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    def measured(plan: Plan) -> Result:
+        return Result({"jitney": Figure("ms", [plan.rounds]), "triton": Figure("ms", [math.inf])}, [])
+
+    works = {"first": measured, "broken": lambda _: 1 / 0, "second": measured, "cut": lambda _: sys.exit("interrupted")}
+    monkeypatch.setattr(harness, "WORKS", {name: Work(run) for name, run in works.items()})
+    saved, picture = tmp_path / "results.json", tmp_path / "results.svg"
+    with pytest.raises(SystemExit):
+        harness.run_all(list(works), Plan(["jitney"], 1, 1, 1, 1), saved, picture)
+    output = capsys.readouterr()
+    assert ("| second " in output.out, "ZeroDivisionError" in output.err) == (True, True)
+    assert "does not keep up" in picture.read_text()
+
+    assert harness.run_all(["broken", "second"], Plan(["jitney"], 1, 2, 1, 1), saved, None) == ["broken"]
+    medians = {
+        work: [each.median for each in result.figures.values()] for work, result in results_file.read(saved).items()
+    }
+    assert medians == {"first": [1, math.inf], "second": [2, math.inf]}
+
+
+@pytest.mark.parametrize("text", ["notes", '{"name": "something else"}'])
+def test_another_kind_of_file_is_not_overwritten(text: str, tmp_path: Path) -> None:
+    (path := tmp_path / "results.json").write_text(text)
+    with pytest.raises(JitneyError, match="name a new file"):
+        harness.run_all(["small-mlp"], Plan(["jitney"], 1, 1, 1, 1), path, None)
+    assert path.read_text() == text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("wrk") or len(os.sched_getaffinity(0)) < 2, reason="needs wrk and two cores")
+def test_a_comparison_runs_from_the_command_line(tmp_path: Path) -> None:
+    flags = f"--works one-client --servers jitney fastapi --seconds 1 --rounds 1 --json {tmp_path / 'results.json'}"
+    subprocess.run([sys.executable, "-m", "benchmarks", *flags.split()], cwd=ROOT, check=True)
+    figures = results_file.read(tmp_path / "results.json")["one-client"].figures
+    assert {name: (len(each.runs), each.errors) for name, each in figures.items()} == {
+        "jitney": (1, ""),
+        "fastapi": (1, ""),
+    }
 
 
 @pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")
-def test_wrk_counts_only_200s(port: int) -> None:
-    failing = wrk.run(f"http://127.0.0.1:{port}/", [b"503", b"302", b"0"], clients=1, seconds=1)
+def test_wrk_counts_only_200s() -> None:
+    with stand_in(EchoStatus) as port:
+        failing = wrk.run(f"http://127.0.0.1:{port}/", [b"503", b"302", b"0"], clients=1, seconds=1)
     assert failing.per_second == 0
     assert failing.non_200 > 0
     assert failing.socket_errors > 0
 
 
-def test_open_loop_counts_each_outcome_apart(port: int) -> None:
-    run = open_loop.run(port, "/", [b"200", b"503", b"200", b"400", b"0"], schedule=[0, 0, 0, 0.01, 0.02])
-    assert (len(run.latencies), run.refused, run.other_statuses, run.socket_errors, run.unsent) == (2, 1, 1, 1, 0)
-
-
-def test_open_loop_counts_latency_from_the_plan_and_admits_being_late(port: int) -> None:
-    run = open_loop.run(port, "/", [b"200"], schedule=[-100])
-    assert run.latencies[0] >= 100
-    assert "late" in run.generator_limit()
-
-
-def test_open_loop_gives_up_on_a_silent_server(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(open_loop, "DRAIN_SECONDS", 0)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        run = open_loop.run(silent.getsockname()[1], "/", [b"200"], schedule=[0] * 5, max_connections=2)
-    assert run.socket_errors == 2
-    assert run.generator_limit() == "3 requests found no free connection"
-
-
-def test_the_backlog_is_not_throughput() -> None:
-    assert open_loop.OpenLoop(completed_at=[0.5, 1.9, 2.1]).completed_per_second(2) == 1
-
-
 def test_children_are_pinned_and_do_not_outlive_an_error(tmp_path: Path) -> None:
     command = ["sh", "-c", "sleep 600 & wait"]
-    with suppress(InterruptedError), processes.running(command, processes.SERVER_CORE, tmp_path / "log") as shell:
+    with suppress(InterruptedError), processes.running(command, processes.ONE_CORE, tmp_path / "log") as shell:
         while len(family := processes.family(shell.pid)) < 2:
             time.sleep(0.01)
         cores = [os.sched_getaffinity(process.pid) for process in family]

@@ -15,7 +15,8 @@ from jitney.bench.pool import Pool
 from jitney.bench.tally import Tally
 
 MAX_CONNECTIONS = 12_000
-SPARE_CONNECTIONS = 32
+MAX_SPARE_CONNECTIONS = 1024
+SPARE_SECONDS = 0.05
 MAX_OVERRUN_SECONDS = 1
 TIMER_ERROR_SECONDS = 0.002
 NAP_SECONDS = 50e-6
@@ -55,9 +56,11 @@ def open_loop(
 ) -> Tally:
     """Requests leave at the schedule's times, however slowly they are answered."""
     pool = Pool(endpoint, bodies, tally := Tally(seconds))
+    # Opened beforehand, or the connecting of the first requests would be the 99th percentile.
+    spare = min(32 + round(len(schedule) / seconds * SPARE_SECONDS), MAX_SPARE_CONNECTIONS)
 
     async def run() -> None:
-        await pool.start(min(SPARE_CONNECTIONS, max_connections, len(schedule)))
+        await pool.start(min(spare, max_connections, len(schedule)))
         for planned in schedule:
             await _wait_until(pool, planned)
             if pool.in_flight >= max_connections or (now := pool.now()) > seconds + MAX_OVERRUN_SECONDS:

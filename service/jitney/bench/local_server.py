@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from typing import Any
 
 from jitney.bench.endpoint import Endpoint
 from jitney.bench.requests import Request
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.errors import JitneyError, quote_all
 
 # -P keeps a file in the working folder from standing in for a library.
 JITNEY = [sys.executable, "-P", "-m", "jitney"]
@@ -27,7 +28,7 @@ def example_request(model: str) -> Request:
     inspected = subprocess.run([*JITNEY, "inspect", "--request", "--", model], capture_output=True)
     if inspected.returncode:
         reason = _last_words(inspected.stderr.decode(errors="replace"))
-        raise JitneyError(f"cannot make a request for {model}: {reason}")
+        raise JitneyError(f"`jitney inspect --request` failed on {model}: {reason}")
     request: Request = json.loads(inspected.stdout)
     return request
 
@@ -57,12 +58,23 @@ def _wait_until_ready(server: subprocess.Popen[bytes], log: Path, api_key: str |
             raise JitneyError(f"cannot serve {failure['model']}: {failure['error']}")
         if has_exited:
             raise JitneyError(f"the server did not start: {_last_words(text)}")
-        if "listening" in records:
-            endpoint = Endpoint.parse(records["listening"]["url"], api_key)
-            with suppress(JitneyError):
-                if replace(endpoint, path="/v2/health/ready").ask()[0] == 200:
-                    return endpoint
+        if listening := records.get("listening"):
+            if len(names := listening["models"]) > 1:
+                raise JitneyError(
+                    f"there are {len(names)} models there ({quote_all(names)}); name one's file or folder"
+                )
+            if _is_ready(endpoint := Endpoint.parse(listening["url"], api_key)):
+                return endpoint
         time.sleep(0.05)
+
+
+def _is_ready(server: Endpoint) -> bool:
+    try:
+        return replace(server, path="/v2/health/ready").ask()[0] == 200
+    except JitneyError as error:
+        if isinstance(error.__cause__, ssl.SSLError):  # waiting will not mend it
+            raise
+        return False
 
 
 def _records(log: str) -> Iterator[dict[str, Any]]:

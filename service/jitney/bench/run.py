@@ -1,6 +1,8 @@
 """From a model or a URL to its figures."""
 
+import math
 import sys
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +12,11 @@ from jitney.bench import load, local_server, made_inputs, plot, report
 from jitney.bench.endpoint import Endpoint
 from jitney.bench.remote_model import RemoteModel
 from jitney.bench.requests import Request, encode, read_requests
-from jitney.bench.sweep import DEFAULT_BUDGET_SECONDS, DEFAULT_CLIENTS, DEFAULT_SECONDS, Load, Step, sweep
+from jitney.bench.sweep import DEFAULT_CLIENTS, DEFAULT_SECONDS, Load, Step, sweep
 from jitney_runtime.errors import JitneyError, shorten
+
+# Counts the model's loading, and leaves the rest of a minute for starting and stopping.
+DEFAULT_BUDGET_SECONDS = 50
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Options:
 
 
 def run(target: str, options: Options) -> None:
+    deadline = math.inf if options.loads or options.seconds else time.monotonic() + DEFAULT_BUDGET_SECONDS
     _check_outputs(options)
     load.allow_many_connections()
     requests = read_requests(options.input_file) if options.input_file else []
@@ -37,10 +43,10 @@ def run(target: str, options: Options) -> None:
     with nullcontext(Endpoint.parse(target, key)) if is_url else local_server.serving(target, key) as endpoint:
         model = RemoteModel.find(endpoint)
         requests = requests or made_inputs.variations(made_inputs.accepted_request(model, options.binary))
-        _measure_and_report(model, requests, options)
+        _measure_and_report(model, requests, options, deadline)
 
 
-def _measure_and_report(model: RemoteModel, requests: list[Request], options: Options) -> None:
+def _measure_and_report(model: RemoteModel, requests: list[Request], options: Options, deadline: float) -> None:
     bodies = [encode(request, options.binary) for request in requests]
     if refusal := model.refusal(bodies[0]):
         raise JitneyError(f"the server refuses the first request: {refusal}")
@@ -50,10 +56,9 @@ def _measure_and_report(model: RemoteModel, requests: list[Request], options: Op
 
     loads = options.loads or [Load(concurrency=clients) for clients in DEFAULT_CLIENTS]
     seconds = options.seconds or DEFAULT_SECONDS
-    budget = None if options.loads or options.seconds else DEFAULT_BUDGET_SECONDS
     steps: list[Step] = []
     try:
-        for step in sweep(model, bodies, loads, seconds, budget, _say):
+        for step in sweep(model, bodies, loads, seconds, deadline, _say):
             steps.append(step)
     finally:  # Ctrl-C keeps the finished steps
         if steps:

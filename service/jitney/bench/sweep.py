@@ -11,8 +11,6 @@ from jitney.bench.tally import Tally
 
 DEFAULT_CLIENTS = (1, 2, 4, 8, 16, 32, 64, 128)
 DEFAULT_SECONDS = 3
-# With the loading of a model and one step that runs long, this keeps the default sweep within a minute.
-DEFAULT_BUDGET_SECONDS = 40
 WARM_UP_SHARE = 0.25
 
 
@@ -54,15 +52,16 @@ def sweep(
     bodies: Sequence[Body],
     loads: Sequence[Load],
     seconds: float,
-    budget_seconds: float | None,
+    deadline: float,
     say: Callable[[str], None],
 ) -> Iterator[Step]:
-    started, last_step_seconds = time.monotonic(), 0.0
+    """Takes no step but the first if it might end after `deadline`, a time on the monotonic clock."""
+    last_step_seconds = 0.0
     load.closed_loop(model.infer, bodies, 1, min(1, seconds * WARM_UP_SHARE))
     for number, each in enumerate(loads, 1):
         step_started = time.monotonic()
         # Twice the clients can take twice as long to be answered.
-        if budget_seconds is not None and step_started - started + 2 * last_step_seconds > budget_seconds:
+        if number > 1 and step_started + 2 * last_step_seconds > deadline:
             say(f"Stopping before {each} to keep the run short; --concurrency goes further.")
             return
         say(f"[{number}/{len(loads)}] {each}")
