@@ -17,6 +17,7 @@ SHARE_OF_CAPACITY = 0.7
 TRIAL_SECONDS = 1.5
 # Ample for a server that keeps up, and it bounds the backlog of one that does not.
 MAX_CONNECTIONS = 2048
+PATIENCE_SECONDS = 2
 
 # Below capacity a batch seldom fills, so the wait that suits 64 clients is pure latency. Mosec's least wait is 1 ms.
 CANDIDATES = {
@@ -30,7 +31,9 @@ def tail_latency(workload: Workload, plan: Plan) -> Result:
 
     def offer(server: Server, seconds: float) -> Tally:
         schedule = poisson_schedule(rate, seconds)
-        run = open_loop(server.endpoint(workload), workload.bodies, schedule, seconds, max_connections=MAX_CONNECTIONS)
+        run = open_loop(
+            server.endpoint(workload), workload.bodies, schedule, seconds, PATIENCE_SECONDS, MAX_CONNECTIONS
+        )
         wait_until_idle(server.pid)
         return run
 

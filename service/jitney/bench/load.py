@@ -18,6 +18,7 @@ MAX_CONNECTIONS = 12_000
 MAX_SPARE_CONNECTIONS = 1024
 SPARE_SECONDS = 0.05
 MAX_OVERRUN_SECONDS = 1
+SENT_AT_ONCE = 16
 TIMER_ERROR_SECONDS = 0.002
 NAP_SECONDS = 50e-6
 
@@ -61,14 +62,15 @@ def open_loop(
 
     async def run() -> None:
         await pool.start(min(spare, max_connections, len(schedule)))
-        for planned in schedule:
+        for number, planned in enumerate(schedule):
             await _wait_until(pool, planned)
             if pool.in_flight >= max_connections or (now := pool.now()) > seconds + MAX_OVERRUN_SECONDS:
                 tally.unsent += 1
             else:
                 tally.sent_late_by.append(now - planned)
                 pool.send(planned)
-            await asyncio.sleep(0)  # replies are read even while the schedule is behind
+            if number % SENT_AT_ONCE == 0:
+                await asyncio.sleep(0)  # replies are read even while the schedule is behind
         await pool.finish(patience)
 
     _run(run())
@@ -91,11 +93,9 @@ def allow_many_connections() -> None:
 async def _wait_until(pool: Pool, moment: float) -> None:
     """The loop's timers count whole milliseconds, so the end of a wait is a series of naps."""
     while (wait := moment - pool.now()) > 0:
-        if wait > 2 * TIMER_ERROR_SECONDS:
-            await asyncio.sleep(wait - TIMER_ERROR_SECONDS)
-        else:
-            time.sleep(min(wait, NAP_SECONDS))
-            await asyncio.sleep(0)
+        await asyncio.sleep(wait - TIMER_ERROR_SECONDS if wait > 2 * TIMER_ERROR_SECONDS else 0)
+        if moment - pool.now() > 2 * NAP_SECONDS:  # the kernel lets a nap run twice as long
+            time.sleep(NAP_SECONDS)
 
 
 def _run(load: Coroutine[None, None, None]) -> None:

@@ -31,12 +31,13 @@ def draw(title: str, steps: list[Step], path: Path) -> None:
     for step in answered:
         label = f"{step.load}{', some failed' * bool(step.failures)}{' *' * bool(step.generator_limit)}"
         point = (step.requests_per_second, step.p99_ms)
-        axes.annotate(label, point, xytext=(-5, 5), textcoords="offset points", ha="right", fontsize=8)
+        axes.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=8)
     limited = "   (* the load generator was the limit)" * any(step.generator_limit for step in answered)
-    axes.set(xlabel=f"requests a second{limited}", ylabel="latency, ms", xlim=(0, 1.05 * max(rates, default=1)))
+    axes.set(xlabel=f"requests a second{limited}", ylabel="latency, ms", xlim=(0, 1.1 * max(rates, default=1)))
     axes.set_title(title, parse_math=False)
     axes.set_yscale("log")
     axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    axes.margins(y=0.1)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=150)

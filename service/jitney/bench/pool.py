@@ -16,6 +16,7 @@ from jitney.bench.endpoint import PATIENCE_SECONDS, Body, Endpoint, complaint
 from jitney.bench.tally import Tally
 
 RECONNECT_SECONDS = 0.05
+CONNECTED_AT_ONCE = 64  # fewer than any usual backlog holds
 ACCEPT_SECONDS = 0.0002  # the kernel completes a connection before the server has done its share
 MAX_COMPLAINT_BYTES = 4096
 OUT_OF_SOCKETS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
@@ -36,9 +37,13 @@ class Pool:
 
     async def start(self, connections: int) -> None:
         """Connects before the clock starts. A connection that fails here is tried again, and counted, by `send`."""
-        attempts = [asyncio.wait_for(self._connect(), PATIENCE_SECONDS) for _ in range(connections)]
-        await asyncio.gather(*attempts, return_exceptions=True)
-        await asyncio.sleep(connections * ACCEPT_SECONDS)
+        for first in range(0, connections, CONNECTED_AT_ONCE):
+            count = min(CONNECTED_AT_ONCE, connections - first)
+            attempts = [asyncio.wait_for(self._connect(), PATIENCE_SECONDS) for _ in range(count)]
+            outcomes = await asyncio.gather(*attempts, return_exceptions=True)
+            if any(isinstance(outcome, Exception) for outcome in outcomes):
+                break
+            await asyncio.sleep(count * ACCEPT_SECONDS)
         self._idle = list(self._open)
         self._started = time.perf_counter()
 
