@@ -33,7 +33,7 @@ def draw_panel(axes: "Axes", work: str, result: Result) -> None:
         if math.isfinite(figure.median):
             end, label = min(max(figure.runs), longest), number(figure.median)
             axes.barh(name, figure.median, color=THEIRS if name in PEERS else BARE if name == "bare" else OURS)
-            axes.hlines(name, min(figure.runs), end, color="black", linewidth=0.8)  # type: ignore[arg-type]
+            axes.hlines(name, min(figure.runs), end, color="black", linewidth=0.8)
         else:
             end, label = 0, "does not keep up"
             axes.barh(name, 0)

@@ -100,7 +100,7 @@ class Pool:
             self._address,
             self._endpoint.port,
             ssl=tls,
-            server_hostname=tls and self._endpoint.host,
+            server_hostname=self._endpoint.host if tls else None,
         )
         if transport.is_closing():
             raise ConnectionResetError("the server closed the connection")
