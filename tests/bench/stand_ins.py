@@ -27,8 +27,8 @@ class EchoStatus(Handler):
             self.reply(status, {"error": f"as asked, {status}"})
 
 
-class Guarded(Handler):
-    """One model behind a path prefix and a key, with no statistics."""
+class Plain(Handler):
+    """One model behind a path prefix, with no statistics."""
 
     def do_GET(self):
         self.answer("/team/v2/models/m", {"inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 2]}]})
@@ -38,10 +38,7 @@ class Guarded(Handler):
         self.answer("/team/v2/models/m/infer", {"outputs": []})
 
     def answer(self, path, content):
-        if self.headers["Authorization"] != "Bearer sesame":
-            self.reply(401, {"error": "no key"})
-        else:
-            self.reply(*((200, content) if self.path == path else (404, {"error": "no route"})))
+        self.reply(*((200, content) if self.path == path else (404, {"error": "no route"})))
 
 
 class _Server(ThreadingHTTPServer):
@@ -52,10 +49,8 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def stand_in(handler, tls=None):
+def stand_in(handler):
     with _Server(("127.0.0.1", 0), handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server.server_port

@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import socket
-import ssl
 import subprocess
 
 import psutil
@@ -14,7 +13,7 @@ from typer.testing import CliRunner
 from jitney.bench import run, tally
 from jitney.cli import app
 from jitney_runtime.errors import JitneyError
-from tests.bench.stand_ins import Guarded, stand_in
+from tests.bench.stand_ins import Plain, stand_in
 from tests.support import graphs
 from tests.support.docs import blocks
 from tests.support.graphs import noise, save
@@ -60,7 +59,9 @@ def bench(tmp_path):
     return invoke
 
 
-def test_a_model_is_served_measured_and_stopped(bench, tmp_path):
+def test_a_model_is_served_measured_and_stopped(bench, tmp_path, monkeypatch):
+    monkeypatch.setenv("JITNEY_TLS_CERT_FILE", "of-another-server.pem")
+    monkeypatch.setenv("JITNEY_API_KEY", "open-sesame-0123456789")
     before = set(psutil.Process().children())
     model, picture = save(tmp_path / "steps", graphs.lstm()), tmp_path / "plot.svg"
     output, saved = bench(model, "--concurrency", "1,4", "--seconds", "0.1", "--plot", picture)
@@ -137,13 +138,6 @@ def test_requests_are_read_from_a_file(bench, url, tmp_path, content):
     assert saved["steps"][0]["mean_batch_size"] == 3
 
 
-def test_the_manuals_requests_are_valid(bench, tmp_path):
-    (path := tmp_path / "requests.jsonl").write_text(blocks("docs/bench.md", "json")[0])
-    with serving(save(tmp_path / "pairs", graphs.echo("FP32", "[N, 2]"))) as alone:
-        _, saved = bench(alone.url, "--input", path, *BRIEFLY)
-    assert (saved["model"], saved["distinct_requests"], saved["steps"][0]["failures"]) == ("pairs", 2, [])
-
-
 def test_failures_are_counted_and_explained(bench, url, tmp_path):
     (path := tmp_path / "requests").write_text(ONE_ROW + ONE_ROW.replace('"x"', '"z"'))
     output, saved = bench(url, "--input", path, *BRIEFLY)
@@ -213,22 +207,28 @@ def test_a_model_that_cannot_be_served_is_explained(bench, tmp_path):
         bench(ROOT / "models" / "repository", "--input", ROOT / "models" / "seven.json")
 
 
-def test_https_with_a_key(bench, tmp_path, monkeypatch):
+def test_the_manuals_requests_go_to_a_servers_only_model_over_https_with_a_key(bench, tmp_path, monkeypatch):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     tool("openssl")
     options = "req -x509 -nodes -newkey ed25519 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(["openssl", *options.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    with stand_in(Guarded, tls) as port:
-        url = f"https://127.0.0.1:{port}/team/v2/models/m"
+    (requests := tmp_path / "requests.jsonl").write_text(blocks("docs/bench.md", "json")[0])
+    flags = ["--api-key", "open-sesame-0123456789", "--tls-cert-file", certificate, "--tls-key-file", key]
+    with serving(save(tmp_path / "pairs", graphs.echo("FP32", "[N, 2]")), *flags) as alone:
         with pytest.raises(JitneyError, match=r"cannot trust .*SSL_CERT_FILE"):
-            bench(url, "--api-key", "sesame")
+            bench(alone.url, *flags[:2])
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        with pytest.raises(JitneyError, match="status 401, no key; give a valid key with --api-key"):
-            bench(url)
-        monkeypatch.setenv("JITNEY_API_KEY", "sesame")
-        output, saved = bench(url, *BRIEFLY)
+        with pytest.raises(JitneyError, match=r"status 401, .*give a valid key with --api-key"):
+            bench(alone.url)
+        monkeypatch.setenv("JITNEY_API_KEY", flags[1])
+        output, saved = bench(alone.url, "--input", requests, *BRIEFLY)
+    assert (saved["url"], saved["distinct_requests"]) == (f"https://127.0.0.1:{alone.port}/v2/models/pairs/infer", 2)
+    assert saved["steps"][0]["failures"] == []
+    assert "sesame" not in output + json.dumps(saved)
+
+
+def test_another_server_behind_a_prefix_needs_no_statistics(bench):
+    with stand_in(Plain) as port:
+        _, saved = bench(f"http://127.0.0.1:{port}/team/v2/models/m", *BRIEFLY)
     (step,) = saved["steps"]
     assert (step["completed"] > 0, step["failures"], step["mean_batch_size"]) == (True, [], None)
-    assert "sesame" not in output + json.dumps(saved)

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import ssl
 import subprocess
 import sys
 import time
@@ -21,6 +20,8 @@ from jitney_runtime.errors import JitneyError, quote_all
 # -P keeps a file in the working folder from standing in for a library.
 JITNEY = [sys.executable, "-P", "-m", "jitney"]
 STOP_SECONDS = 5
+# Beside a real server, these would take its port, or ask for its host name and its callers' keys.
+NOT_INHERITED = ("JITNEY_GRPC_PORT", "JITNEY_TLS_", "JITNEY_API_KEY_FILE", "JITNEY_WATCH")
 
 
 def example_request(model: str) -> Request:
@@ -37,7 +38,8 @@ def example_request(model: str) -> Request:
 def serving(model: str, api_key: str | None) -> Iterator[Endpoint]:
     """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment."""
     command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", "--", model]
-    environment = os.environ | ({"JITNEY_API_KEY": api_key} if api_key else {})
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(NOT_INHERITED)}
+    environment |= {"JITNEY_API_KEY": api_key} if api_key else {}
     with _exit_by_exception(), NamedTemporaryFile() as log:
         server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=environment)
         try:
@@ -71,9 +73,7 @@ def _wait_until_ready(server: subprocess.Popen[bytes], log: Path, api_key: str |
 def _is_ready(server: Endpoint) -> bool:
     try:
         return replace(server, path="/v2/health/ready").ask()[0] == 200
-    except JitneyError as error:
-        if isinstance(error.__cause__, ssl.SSLError):  # waiting will not mend it
-            raise
+    except JitneyError:
         return False
 
 
