@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from jitney.bench.endpoint import Body
-from jitney.protocols.binary_tensors import write_bytes
 from jitney.protocols.json_tensors import read_values
+from jitney_runtime.binary_tensors import write_bytes
 from jitney_runtime.datatypes import BY_NAME
 from jitney_runtime.errors import JitneyError, quote, suggest
 
