@@ -75,6 +75,7 @@ def test_a_model_is_served_measured_and_stopped(bench, tmp_path, monkeypatch):
     assert set(psutil.Process().children()) == before
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_keeps_its_finished_steps_and_stops_its_server(tmp_path):
     (requests := tmp_path / "requests.json").write_text(ONE_ROW)
     flags = ["--input", requests, "--concurrency", ",".join("1" * 300), "--seconds", "0.1"]
@@ -199,6 +200,7 @@ def test_a_closed_port_is_explained(bench):
             bench(f"http://127.0.0.1:{unheard.getsockname()[1]}/v2/models/m")
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_served_is_explained(bench, tmp_path):
     (broken := tmp_path / "broken.onnx").write_text("not a model")
     with pytest.raises(JitneyError, match="broken"):
