@@ -2,19 +2,31 @@
 // It accepts only the ordinary case. Python reads whatever it declines, and words any error.
 
 #include <charconv>
-#include <cmath>
 #include <cstdint>
+#include <cstring>
+#include <limits>
 
 namespace {
 
+constexpr int kMostDigits = 19;  // that a uint64_t always holds
+constexpr double kPowersOfTen[kMostDigits + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
+                                                  1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19};
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// A float drops the last 29 bits of a double.
+bool is_near_midpoint(double value) {
+  uint64_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return ((bits - (1u << 28) + 4) & ((1u << 29) - 1)) <= 8;
+}
 
 class Reader {
  public:
   Reader(const char* start, const char* stop, float* out) : at_(start), stop_(stop), out_(out) {}
 
   // Lists of exactly these sizes, outermost first.
-  bool read_list(const int64_t* sizes, int64_t depth) {
+  bool read_list(const int64_t* sizes, int depth) {
     if (!skip('[')) return false;
     for (int64_t item = 0; item < sizes[0]; ++item) {
       if (item && !skip(',')) return false;
@@ -29,7 +41,9 @@ class Reader {
   char peek(const char* at) const { return at < stop_ ? *at : '\0'; }
 
   void skip_spaces() {
-    for (char c = peek(at_); c == ' ' || c == '\n' || c == '\r' || c == '\t'; c = peek(at_)) ++at_;
+    for (char c = peek(at_); c <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t'); c = peek(at_)) {
+      ++at_;
+    }
   }
 
   bool skip(char expected) {
@@ -37,25 +51,44 @@ class Reader {
     return peek(at_) == expected && ++at_;
   }
 
+  // Appends the digits at `at` to `number`, and returns where they end.
+  const char* read_digits(const char* at, uint64_t& number) const {
+    for (char c; is_digit(c = peek(at)); ++at) number = 10 * number + (c - '0');
+    return at;
+  }
+
   bool read_number() {
-#ifdef __cpp_lib_to_chars
     skip_spaces();
-    // from_chars would also take inf, nan, 01, 1. and .5, which JSON does not.
-    const char* digits = at_ + (peek(at_) == '-');
-    const char* after = digits;
-    while (is_digit(peek(after))) ++after;
-    if (after == digits || (*digits == '0' && after > digits + 1)) return false;
-    if (peek(after) == '.' && !is_digit(peek(after + 1))) return false;
-    // Through a double, so that a value rounds as it does on every other route.
-    double value;
-    const auto [end, error] = std::from_chars(at_, stop_, value);
-    if (error != std::errc() || std::fabs(value) > 3.4028234e38) return false;
-    *out_++ = end == after && value == 0 ? 0.0f : static_cast<float>(value);  // -0 is an integer, and has no sign
+    const bool is_negative = peek(at_) == '-';
+    const char* const first = at_ + is_negative;
+    uint64_t digits = 0;
+    const char* const point = read_digits(first, digits);
+    if (point == first || (*first == '0' && point > first + 1)) return false;
+    const char* end = peek(point) == '.' ? read_digits(point + 1, digits) : point;
+    if (end == point + 1) return false;
+    const bool has_exponent = (peek(end) | 0x20) == 'e';
+    if (*first == '0' && end == point && !has_exponent) {
+      *out_++ = 0;  // -0 is an integer, and has no sign
+      at_ = end;
+      return true;
+    }
+
+    // Every route rounds to a double and then to a float. One division is within two last bits of that double,
+    // so it gives the same float unless it lands that near the midpoint between two.
+    const bool is_short = end - first - (*first == '0') <= kMostDigits + 1 && point - first <= kMostDigits;
+    double value = is_short ? static_cast<double>(digits) / kPowersOfTen[end > point ? end - point - 1 : 0] : 0;
+    if (!is_short || has_exponent || is_near_midpoint(value)) {
+#ifdef __cpp_lib_to_chars
+      const auto exact = std::from_chars(first, stop_, value);
+      if (exact.ec != std::errc() || value > std::numeric_limits<float>::max()) return false;
+      end = exact.ptr;
+#else
+      return false;
+#endif
+    }
+    *out_++ = static_cast<float>(value) * (1 - 2 * is_negative);
     at_ = end;
     return true;
-#else
-    return false;
-#endif
   }
 
   const char* at_;
@@ -66,8 +99,7 @@ class Reader {
 }  // namespace
 
 // `out` has room for the product of `sizes`.
-extern "C" bool jitney_read_floats(const char* text, int64_t start, int64_t stop, const int64_t* sizes, int64_t depth,
-                                   float* out) {
+extern "C" int jitney_read_floats(const char* text, int start, int stop, const int64_t* sizes, int depth, float* out) {
   Reader reader(text + start, text + stop, out);
   return reader.read_list(sizes, depth) && reader.is_at_end();
 }

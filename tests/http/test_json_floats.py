@@ -24,6 +24,19 @@ def test_values_are_those_that_python_reads(values, indent):
     assert read(text, values.shape).tobytes() == values.astype("f4").tobytes()
 
 
+@pytest.mark.parametrize("digits", [1, 8, 15, 16, 17, 18, 19, 20, 25])
+def test_values_at_the_midpoint_between_two_floats_round_as_in_python(digits):
+    low = np.random.default_rng(digits).lognormal(0, 9, 20_000).astype("f4")
+    middle = (low.astype("f8") + np.nextafter(low, np.float32("inf"))) / 2
+    words = [
+        np.format_float_positional(each, digits, False, False, "0")
+        for each in np.nextafter(middle, middle * np.resize([0, 1, 2], 20_000))
+    ]
+    words += ["9" * digits, f"0.{'9' * digits}", f"-{'9' * digits}.9", str(2**64), "-0", "-0.0", "-0e0"]
+    text = f"[{','.join(words)}]"
+    assert read(text, (len(words),)).tobytes() == np.float32([*map(float, json.loads(text))]).tobytes()
+
+
 @settings(max_examples=2000)
 @given(st.text("0159-+.eE ,n", max_size=7))
 def test_it_takes_nothing_that_json_does_not(word):

@@ -100,7 +100,8 @@ class Policy(Generic[T]):
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""
         self.check_room()
-        self.check_wait(ticket.priority)
+        if self.tickets >= ALWAYS_ADMITTED:
+            self.check_wait(ticket.priority)
         if ticket.deadline != math.inf and ticket.arrival + (wait := self._wait(ticket.priority)) > ticket.deadline:
             raise ExpiredError(f"the queue would take {wait:.3g} s, which is past the request's timeout")
         self.add(ticket)

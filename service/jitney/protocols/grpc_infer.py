@@ -14,7 +14,7 @@ from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs,
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
 from jitney_runtime.binary_tensors import read_bytes, read_text, write_bytes
-from jitney_runtime.datatypes import BYTES, Array, Datatype, Tensors
+from jitney_runtime.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import InvalidRequestError
 from jitney_runtime.request import Request
@@ -75,8 +75,8 @@ class _Exchange:
     def encode(self, answers: list[Tensors]) -> Reply:
         report = self.engine.report
         response = messages.InferResponse(model_name=report.name, model_version=report.version, id=self.id)
-        for name, datatype, array in self._reply_form.tensors(answers[0]):
-            response.outputs.add(name=name, datatype=datatype.name, shape=array.shape)
+        for name, array in self._reply_form.tensors(answers[0]).items():
+            response.outputs.add(name=name, datatype=BY_DTYPE[array.dtype].name, shape=array.shape)
             response.raw_output_contents.append(write_bytes(array))
         return Reply(200, response.SerializeToString(), ())
 

@@ -105,27 +105,25 @@ def _shape_of(text: bytes) -> list[int]:
 
 
 def write_nested(array: Array) -> Any:
-    """As `write_values`, but nested as the array is."""
+    """As `write_values`, but nested as the array is, and for orjson."""
     if array.ndim == 1:
-        return write_values(array)
+        return orjson.Fragment(write_values(array))
     if array.ndim == 0:
-        return array.item() if array.dtype == BYTES.dtype else orjson.Fragment(orjson.dumps(write_values(array))[1:-1])
+        return orjson.Fragment(write_values(array)[1:-1])
     if array.size > PIECE_VALUES or array.dtype in (BYTES.dtype, BF16.dtype) or not array.size:
         return [write_nested(part) for part in array]
     return orjson.Fragment(_write_piece(np.ascontiguousarray(array)))
 
 
-def write_values(array: Array) -> Any:
-    """The flat values, for orjson. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
+def write_values(array: Array) -> bytes:
+    """A flat list. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
     flat = array.ravel()
-    if flat.dtype == BYTES.dtype:
-        return flat.tolist()
-    if flat.dtype == BF16.dtype:
-        flat = flat.astype(np.float32)
+    if flat.dtype.kind in "OV":
+        return orjson.dumps(flat.tolist()) if flat.dtype == BYTES.dtype else write_values(flat.astype(np.float32))
     if flat.size <= PIECE_VALUES:
-        return orjson.Fragment(_write_piece(flat))
+        return _write_piece(flat)
     pieces = [_write_piece(flat[start : start + PIECE_VALUES])[1:-1] for start in range(0, flat.size, PIECE_VALUES)]
-    return orjson.Fragment(b"[%s]" % b",".join(pieces))
+    return b"[%s]" % b",".join(pieces)
 
 
 def _write_piece(values: Array) -> bytes:

@@ -1,67 +1,75 @@
 """Writes an Open Inference Protocol reply, in the form that its request asked for."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import orjson
+from orjson import dumps
 
 from jitney.protocols.json_tensors import write_values
-from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParameters
+from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParameters, RequestedOutput
 from jitney.protocols.wire import Reply
 from jitney_runtime.binary_tensors import write_bytes
-from jitney_runtime.datatypes import BOOL, BYTES, Array, Datatype, Tensors
+from jitney_runtime.datatypes import BOOL, BYTES, Array, Tensors
 from jitney_runtime.errors import InvalidRequestError, quote
 from jitney_runtime.report import Report
 
 _PLAIN = OutputParameters()
 
 
+class _Output(NamedTuple):
+    name: str
+    is_binary: bool
+    classes: int
+    opening: bytes  # its JSON, up to the shape
+
+
 class ReplyForm:
-    __slots__ = ("_binary", "_report", "_wanted")
+    """It holds the JSON that every reply of this form repeats."""
+
+    __slots__ = ("_opening", "_outputs", "_report")
 
     def __init__(self, envelope: InferRequest, report: Report) -> None:
         self._report = report
-        self._binary = envelope.parameters is not None and envelope.parameters.binary_data_output
-        self._wanted: dict[str, OutputParameters] = {}
-        for output in envelope.outputs or ():
-            self._want(output.name, output.parameters or _PLAIN)
+        self._opening = b'{"model_name":%s,"model_version":%s,"outputs":[' % (dumps(report.name), dumps(report.version))
+        is_binary = envelope.parameters is not None and envelope.parameters.binary_data_output
+        outputs: dict[str, _Output] = {}
+        for output in envelope.outputs or map(RequestedOutput, report.signature.outputs):
+            if output.name in outputs:
+                raise InvalidRequestError(f"output {quote(output.name)} is requested twice")
+            outputs[output.name] = self._checked(output.name, output.parameters or _PLAIN, is_binary)
+        self._outputs = list(outputs.values())
 
-    def _want(self, name: str, parameters: OutputParameters) -> None:
+    def _checked(self, name: str, wanted: OutputParameters, is_binary: bool) -> _Output:
         datatype = self._report.signature.output(name).datatype
-        if name in self._wanted:
-            raise InvalidRequestError(f"output {quote(name)} is requested twice")
-        if parameters.shared_memory_region is not None:
+        if wanted.shared_memory_region is not None:
             raise InvalidRequestError(f"output {quote(name)}: shared memory is not supported")
-        if parameters.classification and datatype in (BYTES, BOOL):
+        if wanted.classification and datatype in (BYTES, BOOL):
             raise InvalidRequestError(f"output {quote(name)}: classification needs numbers, not {datatype.name}")
-        self._wanted[name] = parameters
+        written = BYTES if wanted.classification else datatype
+        opening = b'{"name":%s,"datatype":"%s","shape":' % (dumps(name), written.name.encode())
+        return _Output(
+            name, is_binary if wanted.binary_data is None else wanted.binary_data, wanted.classification, opening
+        )
 
-    def tensors(self, outputs: Tensors) -> list[tuple[str, Datatype, Array]]:
-        specs = self._report.signature.outputs
-        return [
-            (name, BYTES, self._classify(name, outputs[name], count))
-            if (count := self._wanted.get(name, _PLAIN).classification)
-            else (name, specs[name].datatype, outputs[name])
-            for name in self._wanted or specs
-        ]
+    def tensors(self, outputs: Tensors) -> Tensors:
+        return {
+            name: self._classify(name, outputs[name], classes) if classes else outputs[name]
+            for name, _, classes, _ in self._outputs
+        }
 
     def encode(self, outputs: Tensors, request_id: str | None) -> Reply:
-        report = self._report
+        end = b"]}" if request_id is None else b'],"id":%s}' % dumps(request_id)
         tensors, attachments = [], []
-        for name, datatype, array in self.tensors(outputs):
-            wanted = self._wanted.get(name, _PLAIN)
-            tensor: dict[str, Any] = {"name": name, "datatype": datatype.name, "shape": array.shape}
-            if self._binary if wanted.binary_data is None else wanted.binary_data:
+        for name, is_binary, classes, opening in self._outputs:
+            array = self._classify(name, outputs[name], classes) if classes else outputs[name]
+            if is_binary:
                 attachments.append(write_bytes(array))
-                tensor["parameters"] = {"binary_data_size": len(attachments[-1])}
+                size = len(attachments[-1])
+                tensors.append(b'%s%s,"parameters":{"binary_data_size":%d}}' % (opening, dumps(array.shape), size))
             else:
-                tensor["data"] = write_values(array)
-            tensors.append(tensor)
-        reply = {"model_name": report.name, "model_version": report.version, "outputs": tensors}
-        if request_id is not None:
-            reply["id"] = request_id
-        text = orjson.dumps(reply)
+                tensors.append(b'%s%s,"data":%s}' % (opening, dumps(array.shape), write_values(array)))
+        text = b"%s%s%s" % (self._opening, b",".join(tensors), end)
         if not attachments:
             return Reply(200, text)
         headers = ((b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % len(text)))
