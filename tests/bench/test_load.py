@@ -1,5 +1,7 @@
 """The load generator's counts and clocks."""
 
+import os
+import signal
 import socket
 import time
 
@@ -8,6 +10,7 @@ import pytest
 
 from jitney.bench.endpoint import Body, Endpoint
 from jitney.bench.load import closed_loop, open_loop, poisson_schedule
+from jitney.bench.pool import Pool
 from jitney.bench.tally import Tally
 from tests.bench.stand_ins import EchoStatus, Handler, stand_in
 
@@ -67,6 +70,16 @@ def test_a_server_that_does_not_speak_http_fails_each_request():
     with stand_in(Garbled) as port:
         tally = closed_loop(Endpoint("127.0.0.1", port, "/"), asking_for(200), clients=1, seconds=0.05)
     assert (tally.latencies, tally.reasons) == ([], {None: "the reply is not HTTP"})
+
+
+def test_an_interruption_while_a_reply_is_parsed_is_not_lost(echo, monkeypatch):
+    monkeypatch.setattr(Pool, "answered", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            closed_loop(echo, asking_for(200), clients=1, seconds=30)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def test_arrivals_are_poisson():

@@ -3,9 +3,10 @@
 import asyncio
 import gc
 import resource
+import signal
 import time
-from collections.abc import Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import uvloop
@@ -101,6 +102,30 @@ async def _wait_until(pool: Pool, moment: float) -> None:
 def _run(load: Coroutine[None, None, None]) -> None:
     gc.disable()  # a collection would count as the server's latency
     try:
-        uvloop.run(load)
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            loop = runner.get_loop()
+            task = loop.create_task(load)
+            with _signals_held(task):
+                loop.run_until_complete(task)
     finally:
         gc.enable()
+
+
+@contextmanager
+def _signals_held(task: asyncio.Task[None]) -> Iterator[None]:
+    """A signal cancels the task and is handled afterwards, as the parser would swallow its handler's exception."""
+    held = []
+
+    def hold(number: int, _: object) -> None:
+        held.append(number)
+        task.get_loop().call_soon_threadsafe(task.cancel)
+
+    endings = [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if callable(signal.getsignal(each))]
+    before = {ending: signal.signal(ending, hold) for ending in endings}
+    try:
+        yield
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
+        if held:
+            signal.raise_signal(held[0])
