@@ -25,6 +25,8 @@ from jitney_runtime.errors import JitneyError
 # Longer than proxies keep an idle connection, so that they never send on one that is closing.
 KEEP_ALIVE_SECONDS = 120
 BACKLOG = 4096
+# libuv accepts one connection from each descriptor in a turn of the loop, and under load a turn is long.
+ACCEPTS_A_TURN = 16
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ def serve(service: Service, on_loaded: Callable[[str], None]) -> bool:
     # What exists now lives for good. Leaving it out of collections cuts the slowest requests' latency.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    server.run([server.listener])
+    server.run([server.listener.dup() for _ in range(ACCEPTS_A_TURN - 1)] + [server.listener])
     if service.tracer:
         service.tracer.flush()
     log.info("stopped")

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from jitney.protocols.grpc_messages import messages
 from jitney.protocols.json_body import structure_error
 from jitney.protocols.json_tensors import check_count
+from jitney.protocols.oip import Exchange
 from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
 from jitney.protocols.wire import Headers, Reply
@@ -17,7 +18,6 @@ from jitney_runtime.binary_tensors import read_bytes, read_text, write_bytes
 from jitney_runtime.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import InvalidRequestError
-from jitney_runtime.request import Request
 
 # Each type's field of `contents`, and the type of that field.
 _CONTENTS: dict[str, tuple[str, type]] = {
@@ -65,13 +65,7 @@ class GrpcDecoder:
         return _Exchange(self._engine, request, body.id or None, ReplyForm(envelope, self._engine.report))
 
 
-class _Exchange:
-    def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
-        self.engine = engine
-        self.requests = [request]
-        self.id = request_id
-        self._reply_form = reply_form
-
+class _Exchange(Exchange):
     def encode(self, answers: list[Tensors]) -> Reply:
         report = self.engine.report
         response = messages.InferResponse(model_name=report.name, model_version=report.version, id=self.id)

@@ -33,7 +33,7 @@ class OipDecoder:
         self._max_depth = settings.max_json_depth
         self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
-    def decode(self, body: bytes, headers: Headers) -> "_Exchange":
+    def decode(self, body: bytes, headers: Headers) -> "Exchange":
         json_length = headers.get(JSON_LENGTH)
         start = body.find(b"[", body.find(b'"data"', 0, MAX_ENVELOPE_BYTES), MAX_ENVELOPE_BYTES)
         stop = body.find(b"]", start) + 1
@@ -42,14 +42,14 @@ class OipDecoder:
         if around and (known := self._remembered.get(around)):
             array = known.read_values(body, start, stop)
             if array is not None:
-                return _Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
+                return Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
 
         envelope, request = read_request(body, json_length, self._report, self._max_depth)
         reply_form = ReplyForm(envelope, self._report)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
             self._remember(around, body, envelope.inputs[0], reply_form)
-        return _Exchange(self._engine, request, envelope.id, reply_form)
+        return Exchange(self._engine, request, envelope.id, reply_form)
 
     def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
@@ -63,7 +63,7 @@ class OipDecoder:
             self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 
-class _Exchange:
+class Exchange:
     __slots__ = ("_reply_form", "engine", "id", "requests")
 
     def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
