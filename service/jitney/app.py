@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from jitney import __version__
 from jitney.failures import classify, error_reply, message_of
@@ -41,7 +42,12 @@ def build_app(service: Service) -> FastAPI:
         title="jitney",
         version=__version__,
         redoc_url=None,
-        exception_handlers={JitneyError: _on_error, Exception: _on_error, HTTPException: _on_http_error},
+        exception_handlers={
+            JitneyError: _on_error,
+            ClientDisconnect: _on_error,
+            Exception: _on_error,
+            HTTPException: _on_http_error,
+        },
     )
     oip.add_routes(app.router, service)
     repository.add_routes(app.router, service)

@@ -22,8 +22,11 @@ class Connection(HttpToolsProtocol):
         self._start_upload_timer()
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None or not self.is_mid_request:
-            self._head_bytes = (self._head_bytes or 0) + len(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        elif not self.is_mid_request:
+            self._head_bytes = len(data)
+            self._stop_upload_timer()  # it was timing the silence before the first request
         super().data_received(data)
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
             self._refuse(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")

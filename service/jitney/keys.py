@@ -1,6 +1,7 @@
 """Who may call what. HTTP's two lanes and gRPC all ask here, before they read a body."""
 
 import hashlib
+import re
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -59,11 +60,11 @@ def _digests(flag: str, key: SecretStr | None, file: Path | None) -> set[bytes]:
         except (OSError, UnicodeDecodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
             raise JitneyError(f"cannot read {flag}-file {file}: {cause}") from None
+        keys = [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
     elif key is not None:
-        text = key.get_secret_value()
+        keys = [key.get_secret_value().strip()]
     else:
         return set()
-    keys = [line.strip() for line in text.splitlines() if line.strip()]
-    if not keys or not all(each.isascii() and each.isprintable() for each in keys):
-        raise JitneyError(f"{file or flag} must hold a key, in printable ASCII")
+    if not keys or not all(re.fullmatch("[!-~]+", each) for each in keys):
+        raise JitneyError(f"{file or flag} must hold a key, in printable ASCII with no spaces")
     return {_digest(each.encode()) for each in keys}

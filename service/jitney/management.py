@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import Collection
 from typing import Any
 
+from jitney import __version__
 from jitney.protocols import metadata
 from jitney.service import Service
 from jitney_runtime.errors import InvalidRequestError, NotReadyError, quote, quote_all
 from jitney_runtime.repository.repository import Entry
 
+SERVER = metadata.ServerMetadata(name="jitney", version=__version__, extensions=metadata.EXTENSIONS)
+
 
 def check_live(service: Service) -> None:
-    if broken := [engine.report.name for engine in service.repository.engines if engine.fault]:
+    if broken := [entry.source.name for entry in service.repository.faulty]:
         raise NotReadyError(f"the server needs a restart, because {quote_all(broken)} failed; its log has the cause")
 
 

@@ -21,7 +21,7 @@ OPEN = {"/metrics", "/v2/health/live", "/v2/health/ready", "/v2/models/m/ready",
 @pytest.fixture(scope="module")
 def server(models, lane, tmp_path_factory):
     file = tmp_path_factory.mktemp("keys") / "keys.txt"
-    file.write_bytes(b"\xef\xbb\xbfs3cret \r\n\r\nnext\r\n")
+    file.write_bytes(b"\xef\xbb\xbfs3cret \r\n\r\n#\r\n# the new one\r\nnext\r\n")
     flags = ("--api-key-file", file, "--grpc-port", 0, "--access-log", *lane)
     with serving(models / "m", *flags, JITNEY_ADMIN_KEY="admin") as started:
         yield started
@@ -46,6 +46,7 @@ def test_every_route_but_health_and_metrics_needs_the_key(server):
         ("Bearer admin", 200),
         ("Bearer S3CRET", 401),
         ("s3cret", 401),
+        ("Bearer #", 401),
         ("Bearer", 401),
     ],
 )
@@ -110,6 +111,7 @@ def test_both_protocols_speak_tls(models, certificate, lane):
     ("flags", "words"),
     [
         (["--api-key", " "], "must hold a key"),
+        (["--api-key", "key # old"], "no spaces"),
         (["--api-key-file", "/dev/null"], "must hold a key"),
         (["--api-key", "a", "--admin-key", "a"], "must differ"),
         (["--tls-key-file", "key"], "needs both"),

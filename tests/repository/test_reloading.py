@@ -155,6 +155,17 @@ def test_a_pipeline_follows_its_steps_and_outlives_them(tmp_path):
     assert set(seen) <= {1, 2}
 
 
+def test_loading_a_step_remakes_its_pipeline_and_a_stray_file_replaces_no_model(tmp_path):
+    save(tmp_path / "step", plus(1))
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m" / "model.yaml").write_text("pipeline: [{model: step}]")
+    with serving(tmp_path, "--admin-key", "admin") as server:
+        (tmp_path / "m" / "model.yaml").write_text("pipeline: [{model: step}]")
+        for folder in (tmp_path, tmp_path / "step"):
+            onnx.save(plus(2), folder / "model.onnx")
+        assert (server.admin("load", "step").status, added(server)) == (200, 2)
+
+
 def test_an_open_sequence_stays_on_the_version_that_started_it(tmp_path, lane):
     def counter(step):
         return graph("(float[N, 1] x, float[N, 1] s) => (float[N, 1] y) { t = Add(s, x)  y = Add(t, k) }", k=step)

@@ -2,7 +2,7 @@ import time
 
 import numpy as np
 
-from tests.support.graphs import busy, plus, save
+from tests.support.graphs import busy, graph, plus, save
 from tests.support.servers import body_of, post_bytes, serving, wait_for
 from tests.support.traffic import added, traffic
 
@@ -60,6 +60,16 @@ def test_a_shadow_is_skipped_while_requests_wait(tmp_path):
         assert [each.receive().status for each in connections] == [200] * 6
         time.sleep(0.1)
         assert shadowed(server, "m", "skipped") >= 4
+
+
+def test_a_stuck_shadow_fails_no_probe(tmp_path):
+    two_versions(
+        tmp_path / "m", "shadow: {version: 2}", graph("(int64 steps) => (float y) { y = Cast<to = 1>(steps) }"), busy()
+    )
+    with serving(tmp_path, "--max-run-seconds", 0.5) as server:
+        assert server.infer("m", {"steps": np.array(2**30)})["y"] == 2**30
+        wait_for(lambda: shadowed(server, "m", "failed"))
+        assert server.get("/v2/health/live").status == server.get("/v2/health/ready").status == 200
 
 
 def test_a_versions_own_files_take_the_place_of_the_models(tmp_path):

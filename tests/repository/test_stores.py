@@ -2,15 +2,19 @@
 
 import itertools
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from obstore.store import S3Store
 
+from jitney_runtime import LoadError
+from jitney_runtime.repository.stores import Mirror
 from tests.support.graphs import plus
 from tests.support.outside import tool
 from tests.support.servers import run_jitney, serving, wait_for
@@ -84,6 +88,28 @@ def test_a_prefix_is_watched_like_a_folder_and_an_outage_unloads_nothing(minio, 
         wait_for(lambda: added(server) == 404)
     with serving(*flags, **minio.environment) as server:
         assert (added(server, "my%20mod%C3%A8le"), downloads(server)) == (5, [])
+
+
+def test_a_failed_download_changes_no_file_and_a_lost_manifest_is_made_again(minio, tmp_path, monkeypatch):
+    for name, value in minio.environment.items():
+        monkeypatch.setenv(name, value)
+    mirror = Mirror("s3://bucket/whole", tmp_path)
+
+    def upload(content):
+        for name in ("model.yaml", "labels.txt", "model.onnx"):
+            minio.store.put(f"whole/{name}", content * (2**20 if name == "model.onnx" else 1))
+
+    upload(b"1")
+    mirror.update()
+    upload(b"2")
+    with monkeypatch.context() as patch, pytest.raises(LoadError, match="is free"):
+        patch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
+        mirror.update()
+    assert [path.read_bytes()[:1] for path in mirror.path.iterdir()] == [b"1"] * 3
+    for manifest in tmp_path.rglob(".*.json"):
+        manifest.write_bytes(b"")
+    mirror.update()
+    assert [path.read_bytes()[:1] for path in mirror.path.iterdir()] == [b"2"] * 3
 
 
 def test_long_listings_and_large_files_arrive_whole(minio):

@@ -84,6 +84,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(entry_of):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
+        (USUAL.replace("TYPE_FP32", "99999999999"), "cannot read"),
         (USUAL + "max_batch_sise: 4", "max_batch_sise"),
         (USUAL.replace("dims: [4] }]  #", "dims: [5] }]  #"), "shape [-1, 5], and the model [-1, 4]"),
         (USUAL.replace("FP32", "INT32", 1), "TYPE_INT32, the model as FLOAT"),
@@ -195,3 +196,5 @@ def test_model_yaml_wins_and_a_folder_may_hold_the_weights(tmp_path):
     (tmp_path / "m" / "config.pbtxt").write_text(USUAL)
     (tmp_path / "m" / "model.yaml").write_text("batching: {max_rows: 3}")
     assert loaded(tmp_path).entry("m").engine.report.limits.max_rows == 3
+    (tmp_path / "m" / "model.yaml").write_text("batching: {max_delay_ms: 1}")
+    assert loaded(tmp_path).entry("m").engine.report.limits.max_rows == 8

@@ -100,6 +100,7 @@ def test_bad_labels_are_refused(tmp_path, content, words):
         ("device: gpu", "auto, cpu, cuda"),
         ("threads: 1\nthreads: 2", "set twice.*line 2"),
         ("batching:\n\tmax_rows: 4", "line 2"),
+        ("threads: 2026-02-30", "out of range"),
         ("- a", "expected keys"),
     ],
 )

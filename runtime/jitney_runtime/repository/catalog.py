@@ -24,11 +24,10 @@ class Catalog:
         self._places = list(dict.fromkeys(os.fspath(place) for place in places))
         self._mirrors = {each: stores.Mirror(each, cache_folder) for each in self._places if stores.is_address(each)}
         self._may_be_empty = may_be_empty
+        self._repositories: set[str] = set()
         self._found = {place: self._list(place) for place in self._places if place not in self._mirrors}
         self._failures: dict[str, str] = {}
-        self.listings = _by_name(self._found.values())
-        if clash := next((each.problem for each in self.listings.values() if _is_clash(each)), None):
-            raise LoadError(clash)
+        self.listings = _by_name(self._found.values(), allow_clashes=False)
 
     def scan(self) -> dict[str, Listing]:
         """Blocks. A place that cannot be read keeps its last listing, so that an outage unloads nothing."""
@@ -39,11 +38,9 @@ class Catalog:
                 self._found[place] = self._list(place)
                 self._failures.pop(place, None)
             except LoadError as error:
-                if place not in self._found:
-                    self._failures[place] = str(error)
-                elif self._failures.setdefault(place, "") == "":
-                    self._failures[place] = str(error)
+                if place in self._found and place not in self._failures:
                     log.warning("cannot look for changes", extra={"place": place, "error": str(error)})
+                self._failures[place] = str(error)
         never_read = [
             with_checked_name(listing_of(Source(mirror.name, "1", mirror.path, None, self._failures[place], place)))
             for place, mirror in self._mirrors.items()
@@ -66,12 +63,15 @@ class Catalog:
         if hub.is_address(place):
             return [with_checked_name(listing_of(Source(hub.parse(place).name, "1", Path(place), address=place)))]
         mirror = self._mirrors.get(place)
+        path = mirror.path if mirror else Path(place).expanduser().absolute()
         try:
-            listings = find_listings(mirror.path if mirror else Path(place).expanduser().absolute())
+            listings = find_listings(path, place in self._repositories)
         except NoModelError as error:
             if self._may_be_empty:
                 return []
             raise LoadError(str(error).replace(str(mirror.path), place) if mirror else str(error)) from error
+        if any((source.folder or source.path).parent == path for each in listings for source in each.wanted):
+            self._repositories.add(place)  # for good, or one stray model.onnx would replace all its models
         return [_from_address(each, place) for each in listings] if mirror else listings
 
 
@@ -84,14 +84,13 @@ def _from_address(listing: Listing, address: str) -> Listing:
     return replace(listing, wanted=tuple(replace(source, address=address) for source in listing.wanted))
 
 
-def _by_name(found: Iterable[Sequence[Listing]]) -> dict[str, Listing]:
+def _by_name(found: Iterable[Sequence[Listing]], allow_clashes: bool = True) -> dict[str, Listing]:
     named: dict[str, Listing] = {}
     for listing in (each for listings in found for each in listings):
         first = named.setdefault(listing.name, listing)
         if (one := first.wanted[0].path) != (other := listing.wanted[0].path):
-            named[listing.name] = first.with_problem(f"two models are named {quote(listing.name)}: {one} and {other}")
+            clash = f"two models are named {quote(listing.name)}: {one} and {other}"
+            if not allow_clashes:
+                raise LoadError(clash)
+            named[listing.name] = first.with_problem(clash)
     return named
-
-
-def _is_clash(listing: Listing) -> bool:
-    return (listing.problem or "").startswith("two models are named")

@@ -195,10 +195,10 @@ def read_config(path: Path | None) -> ModelConfig:
         with path.open("rb") as file:
             data = yaml.load(file, _NoDuplicatesLoader)
         return ModelConfig.model_validate({} if data is None else data)
-    except (OSError, yaml.YAMLError) as error:
-        raise LoadError(f"{path}: {' '.join(str(error).split())}") from error
     except pydantic.ValidationError as error:
         raise LoadError(f"{path}: {explain(error)}") from error
+    except Exception as error:  # PyYAML lets through whatever making a value raises, as for the date 2026-02-30
+        raise LoadError(f"{path}: {' '.join(str(error).split())}") from error
 
 
 def explain(error: pydantic.ValidationError) -> str:

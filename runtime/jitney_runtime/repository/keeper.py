@@ -48,9 +48,11 @@ class Keeper:
 
     async def start(self) -> None:
         async with self._turn:
-            self._accepted = await self._scan()
-            await self._reconcile()
-            self.repository.is_starting = False
+            try:
+                self._accepted = await self._scan()
+                await self._reconcile()
+            finally:
+                self.repository.is_starting = False
 
     async def watch(self, seconds: float) -> None:
         """A change counts once two scans in a row agree on it, so that a copy under way is left to finish."""
@@ -81,6 +83,9 @@ class Keeper:
                 self._accept(each, seen[each])
                 steps = {step.model for step in seen[each].listing.config.pipeline}
                 names += sorted(steps & seen.keys() - {*names, *self.repository.models})
+                # The pipelines that use it are made anew, from their files as they are now.
+                for user in sorted(seen.keys() & self.repository.models.keys() - set(names)):
+                    names += [user] * any(step.model == each for step in seen[user].listing.config.pipeline)
             for entry in self.repository.entries:
                 if entry.source.name == name and entry.failure:
                     entry.marks = replace(entry.marks, tried=None)
@@ -152,11 +157,11 @@ class Keeper:
         stamps, started = sighting.stamps[source.version], time.monotonic()
         work = partial(attempt_load, source, stamps, options, self._step_engine, settle_seconds)
         attempt = await asyncio.wrap_future(in_background(work))
-        # From now on the weights are watched too, in place of those of the graph before.
-        for path in self._weights.pop((source.name, source.version), {}).keys() - attempt.weights.keys():
-            stamps.pop(path, None)
-        stamps |= attempt.weights | stamps
+        # Later scans will stamp this graph's weights, so its mark must have them too, and not the last graph's.
+        dropped = self._weights.get((source.name, source.version), {}).keys() - attempt.weights.keys()
         self._weights[source.name, source.version] = attempt.weights
+        all_stamps = attempt.weights | stamps
+        sighting.stamps[source.version] = {path: stamp for path, stamp in all_stamps.items() if path not in dropped}
         entry.retry_at = started + RETRY_WAIT * (time.monotonic() - started) if attempt.may_pass else None
         _record(entry, source, attempt, self._mark(sighting, source))
 

@@ -13,10 +13,10 @@ from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source
 is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
 
 
-def find_listings(path: Path) -> list[Listing]:
+def find_listings(path: Path, is_repository: bool = False) -> list[Listing]:
     """Raises LoadError if the path itself is at fault. A fault in one of its models goes in that model's listing."""
     try:
-        return [with_checked_name(each) for each in _listings_at(path)]
+        return [with_checked_name(each) for each in _listings_at(path, is_repository)]
     except OSError as error:
         raise LoadError(_unreadable(error)) from error
 
@@ -30,7 +30,7 @@ def with_checked_name(listing: Listing) -> Listing:
     return listing_of(replace(listing.wanted[0], name=name, problem=problem))
 
 
-def _listings_at(path: Path) -> list[Listing]:
+def _listings_at(path: Path, is_repository: bool) -> list[Listing]:
     if not path.exists():
         raise LoadError(f"{path} does not exist; give a .onnx file, a model folder or a folder of those")
     if not path.is_dir():
@@ -40,7 +40,7 @@ def _listings_at(path: Path) -> list[Listing]:
             raise LoadError(way_out)
         return [listing_of(Source(path.stem, "1", path, folder if re.match(r"model\b|model_", path.name) else None))]
     path = path.resolve() if path.name == ".." else path
-    if _holds(path, ("config.pbtxt",)) or _model_files(path, any_name=_holds(path, SIDE_FILES)):
+    if not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES))):
         return [_model_folder(path)]
     if listings := [listing for entry in entries(path) if (listing := _entry_of_repository(entry))]:
         return listings

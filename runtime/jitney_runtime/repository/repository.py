@@ -51,7 +51,7 @@ class Entry:
 class Versions:
     entries: dict[str, Entry]
     stable: Entry  # what a request with no version gets
-    canary: Entry | None = None
+    on_trial: Entry | None = None  # the canary or the shadow
     canary_share: float = 0
     shadow: Shadow | None = None
 
@@ -65,7 +65,7 @@ class Versions:
     def for_request(self, version: str | None) -> Entry:
         if version is not None:
             return self.named(version)
-        canary = self.canary
+        canary = self.on_trial
         return canary if canary and random.random() < self.canary_share and not canary.problem else self.stable
 
 
@@ -85,10 +85,16 @@ class Repository:
         return [entry.engine for entry in self.entries if entry.engine]
 
     @property
+    def faulty(self) -> list[Entry]:
+        """Not a canary or a shadow, whose fault ends only its own trial."""
+        models = self.models.values()
+        stable = [entry for each in models for entry in each.entries.values() if entry is not each.on_trial]
+        return [entry for entry in stable if entry.engine and entry.engine.fault]
+
+    @property
     def why_not_ready(self) -> str | None:
         """A load that fails later does not count, or one bad upload would take every replica out of service."""
-        faulty = [entry for entry in self.entries if entry.engine and entry.problem]
-        if waiting := dict.fromkeys(quote(entry.source.name) for entry in [*self.awaited, *faulty]):
+        if waiting := dict.fromkeys(quote(entry.source.name) for entry in [*self.awaited, *self.faulty]):
             return f"not every model is ready: {', '.join(waiting)}"
         return "models are loading" if self.is_starting else None if self.engines else "no model is loaded"
 

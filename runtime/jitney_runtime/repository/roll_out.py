@@ -19,5 +19,7 @@ def arrange(listing: Listing, entries: dict[str, Entry], before: Versions | None
         return Versions(entries, stable, candidate, config.canary.share)
     tolerance = config.shadow.tolerance if config.shadow else None
     if before and before.shadow and before.shadow.arrangement == (stable.engine, candidate.engine, tolerance):
-        return Versions(entries, stable, shadow=before.shadow)
-    return Versions(entries, stable, shadow=Shadow(stable.engine, candidate.engine, candidate.as_shadow, tolerance))
+        return Versions(entries, stable, candidate, shadow=before.shadow)
+    return Versions(
+        entries, stable, candidate, shadow=Shadow(stable.engine, candidate.engine, candidate.as_shadow, tolerance)
+    )

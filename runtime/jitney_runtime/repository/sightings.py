@@ -13,7 +13,7 @@ from jitney_runtime.repository.stamps import Stamps, is_being_written, stamps_of
 KnownWeights = Mapping[tuple[str, str], Stamps]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sighting:
     listing: Listing
     stamps: dict[str, Stamps]  # by version
@@ -24,7 +24,7 @@ class Sighting:
 
     def after(self, earlier: "Sighting | None") -> "Sighting":
         """Settings that cannot be read choose nothing anew, so that a typing mistake never promotes a canary."""
-        if earlier is None or self.listing.problem is None or earlier.listing.config.model_fields_set == set():
+        if earlier is None or self.listing.problem is None or not earlier.listing.config.model_fields_set:
             return self
         return replace(earlier, listing=earlier.listing.with_problem(self.listing.problem))
 

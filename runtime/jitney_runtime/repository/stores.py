@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from jitney_runtime.repository.cache import REPAIR, locked, require_space
 from jitney_runtime.repository.layouts import is_version
 from jitney_runtime.repository.listings import wanted_versions
 from jitney_runtime.repository.settings import read_settings
-from jitney_runtime.repository.sources import SIDE_FILES, Source
+from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -66,10 +67,11 @@ class Mirror:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with locked(self._root):
-                # The settings come first, since they say which versions are worth the download.
-                self._match(objects, {key for key in objects if key.name.lower() in SIDE_FILES})
-                wanted = self._without_unwanted_versions(objects)
-                self._match({key: objects[key] for key in objects if key in wanted or _is_small_file(key)}, wanted)
+                # The settings say which versions are worth the download. They go to a folder of their own, so that
+                # new settings never meet an old model.
+                settings = {key: each for key, each in objects.items() if key.name.lower() in SETTINGS_FILES}
+                self._match(self._root / "settings", settings)
+                self._match(self._folder, self._without_unwanted_versions(objects))
         except (BaseError, OSError) as error:
             repair = f"; {REPAIR}" if isinstance(error, OSError) and error.errno else ""
             raise LoadError(f"cannot download {self._address}: {_plain_words(error)}{repair}") from error
@@ -89,45 +91,47 @@ class Mirror:
             if key not in folders and (each["size"] or key.suffix) and not any(part[0] in "./" for part in key.parts)
         }
 
-    def _without_unwanted_versions(self, objects: Objects) -> set[PurePosixPath]:
+    def _without_unwanted_versions(self, objects: Objects) -> Objects:
         by_model: dict[PurePosixPath, dict[str, set[PurePosixPath]]] = defaultdict(lambda: defaultdict(set))
         for key in objects:
             if version := next((each for each in list(key.parents)[-3:] if is_version(each.name)), None):
                 by_model[version.parent][version.name].add(key)
-        wanted = set(objects)
+        unwanted: set[PurePosixPath] = set()
         for model, versions in by_model.items():
-            (folder := self._folder / model).mkdir(parents=True, exist_ok=True)
-            complete = [name for name, keys in versions.items() if any(key.suffix.lower() == ".onnx" for key in keys)]
+            complete = {name for name, keys in versions.items() if any(key.suffix.lower() == ".onnx" for key in keys)}
+            folder = self._root / "settings" / model
+            source = Source(folder.name, "1", folder, folder if folder.is_dir() else None)
             try:
-                chosen = wanted_versions(read_settings(Source(folder.name, "1", folder, folder)).config, complete)
-            except LoadError:  # the listing will report it; what is here stays
-                chosen = [name for name in versions if (folder / name).is_dir()] if complete else []
-            wanted -= {key for name in set(complete) - set(chosen) for key in versions[name]}
-        return wanted
+                chosen = set(wanted_versions(read_settings(source).config, complete))
+            except LoadError:  # the listing will report it, and what is here stays
+                chosen = {name for name in complete if (self._folder / model / name).is_dir()}
+            unwanted.update(*(versions[name] for name in complete - chosen))
+        return {key: each for key, each in objects.items() if key not in unwanted}
 
-    def _match(self, kept: Objects, needed: set[PurePosixPath]) -> None:
-        """Bring the `needed` files up to date, all at once, and remove those that are not `kept`."""
-        manifest, staging = self._root / "manifest.json", self._root / "staging"
-        known = json.loads(manifest.read_bytes()) if manifest.exists() else {}
-        tags = {str(key): f"{each['e_tag'] or each['last_modified']} {each['size']}" for key, each in kept.items()}
-        stale = [key for key in needed if known.get(str(key)) != tags[str(key)] or not (self._folder / key).is_file()]
-        gone = known.keys() - tags.keys()
-        if not stale and not gone:
+    def _match(self, folder: Path, objects: Objects) -> None:
+        """Make `folder` hold just these objects. Nothing in it changes until every download is whole."""
+        manifest, staging = folder.parent / f".{folder.name}.json", self._root / "staging"
+        known = {}
+        with suppress(FileNotFoundError, ValueError):
+            known = json.loads(manifest.read_bytes())
+        tags = {str(key): f"{each['e_tag'] or each['last_modified']} {each['size']}" for key, each in objects.items()}
+        stale = [key for key in objects if known.get(str(key)) != tags[str(key)] or not (folder / key).is_file()]
+        if not stale and known == tags:
             return
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
-        require_space(staging, sum(kept[key]["size"] for key in stale))
+        require_space(staging, sum(objects[key]["size"] for key in stale))
         for number, key in enumerate(stale):
-            self._download(kept[key], staging / str(number))
-        for name in gone:
-            _remove(self._folder / name, up_to=self._folder)
-            del known[name]
+            self._download(objects[key], staging / str(number))
+        for path in sorted(folder.rglob("*"), reverse=True):
+            if path.is_file() and path.relative_to(folder).as_posix() not in tags:
+                path.unlink()
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
         for number, key in enumerate(stale):
-            (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
-            (staging / str(number)).replace(self._folder / key)
-            known[str(key)] = tags[str(key)]
-        (staging / manifest.name).write_text(json.dumps(known))
-        (staging / manifest.name).replace(manifest)
+            (folder / key).parent.mkdir(parents=True, exist_ok=True)
+            (staging / str(number)).replace(folder / key)
+        manifest.write_text(json.dumps(tags))
 
     def _download(self, found: "ObjectMeta", target: Path) -> None:
         name, size, logged = found["path"], found["size"], -float("inf")
@@ -145,16 +149,6 @@ class Mirror:
                 bar.advance(task, file.write(self._store.get(name, options=options).bytes()))
             file.flush()
             os.fsync(file.fileno())
-
-
-def _is_small_file(key: PurePosixPath) -> bool:
-    return key.name.lower() in SIDE_FILES
-
-
-def _remove(path: Path, up_to: Path) -> None:
-    path.unlink(missing_ok=True)
-    while (path := path.parent) != up_to and path.is_dir() and not any(path.iterdir()):
-        path.rmdir()
 
 
 def _endpoint() -> str:

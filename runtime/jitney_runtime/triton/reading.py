@@ -41,7 +41,7 @@ def read_triton_config(path: Path) -> TritonConfig:
         config = text_format.Parse(path.read_text(encoding="utf-8-sig"), _config_class()())
     except UnicodeDecodeError as error:
         raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, text_format.ParseError) as error:
+    except (OSError, ValueError, RecursionError, text_format.ParseError) as error:
         raise LoadError(f"cannot read {path}: {shorten(' '.join(str(error).split()), 300)}") from error
     for backend in (config.backend, config.platform):
         if backend.lower() not in _OURS:

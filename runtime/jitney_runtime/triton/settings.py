@@ -53,7 +53,10 @@ def with_triton_settings(own: ModelConfig, triton: TritonConfig) -> ModelConfig:
         raise LoadError(f"config.pbtxt gives {explain(error)}") from error
     if triton.HasField("sequence_batching"):
         translated = translated.model_copy(update={"sequence": _sequence(triton.sequence_batching)})
-    return translated.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+    given = {key: getattr(own, key) for key in own.model_fields_set}
+    if "batching" in given:
+        given["batching"] = translated.batching.model_copy(update=own.batching.model_dump(exclude_unset=True))
+    return translated.model_copy(update=given)
 
 
 def with_triton_options(options: LoadOptions, triton: TritonConfig) -> LoadOptions:

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from jitney.protocols.grpc_messages import messages
 from jitney.protocols.json_body import structure_error
-from jitney.protocols.json_tensors import check_count
+from jitney.protocols.json_tensors import PIECE_VALUES, check_count
 from jitney.protocols.oip import Exchange
 from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
@@ -102,7 +102,9 @@ def _read_contents(contents: Any, datatype: Datatype, shape: tuple[int, ...]) ->
     check_count(len(values), shape)
     if datatype is BYTES:
         return np.array([read_text(memoryview(each), at) for at, each in enumerate(values)], object).reshape(shape)
-    wide: Array = np.fromiter(values, dtype, len(values))
+    wide: Array = np.empty(len(values), dtype)
+    for start in range(0, len(values), PIECE_VALUES):  # each piece holds the GIL
+        wide[start : start + PIECE_VALUES] = values[start : start + PIECE_VALUES]
     array = wide.astype(datatype.dtype, copy=False)
     if array is not wide and (wrapped := array != wide).any():
         raise InvalidRequestError(f"{wide[wrapped][0]} is out of range for {datatype.name}")

@@ -35,4 +35,4 @@ class FloatReader:
             return None
         values = self._buffer_type()
         is_read = _read(text, start, stop, self._sizes, self._depth, values)
-        return np.ndarray(self._shape, _FP32, values) if is_read else None
+        return np.ndarray(self._shape, _FP32, values) if is_read else None  # type: ignore[arg-type]

@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 from pydantic import BaseModel
 
-from jitney import __version__
 from jitney_runtime.graph.signature import VARIABLE, TensorSpec
 from jitney_runtime.report import Report
 from jitney_runtime.stats import ModelStats, RequestCounts, TimeTotals
@@ -56,9 +55,6 @@ class IndexEntry(BaseModel):
     version: str
     state: str
     reason: str
-
-
-SERVER = ServerMetadata(name="jitney", version=__version__, extensions=EXTENSIONS)
 
 
 def model_metadata(report: Report, versions: list[str]) -> ModelMetadata:

@@ -24,7 +24,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @router.get("/v2")
     async def server_metadata() -> metadata.ServerMetadata:
-        return metadata.SERVER
+        return management.SERVER
 
     @router.get("/v2/health/live", responses=openapi.ERRORS)
     async def server_live() -> dict[str, bool]:

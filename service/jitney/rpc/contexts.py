@@ -1,6 +1,7 @@
 """Reading from a gRPC call, and failing one."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import grpc
@@ -36,5 +37,6 @@ def text_of(error: Exception) -> str:
 
 
 async def abort(context: Context, error: Exception) -> NoReturn:
-    await context.abort(grpc.StatusCode[classify(error).grpc_code], text_of(error))
-    raise AssertionError("abort always raises")
+    with suppress(grpc.aio.InternalError):  # the call has already ended
+        await context.abort(grpc.StatusCode[classify(error).grpc_code], text_of(error))
+    raise asyncio.CancelledError

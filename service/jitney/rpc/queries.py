@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 from google.protobuf import json_format
 
 from jitney import management
-from jitney.protocols import metadata
 from jitney.protocols.grpc_infer import parse
 from jitney.protocols.grpc_messages import messages
 from jitney.rpc.contexts import Context, abort, headers_of, read_message
@@ -59,7 +58,7 @@ async def _model_ready(service: Service, request: Any) -> dict[str, Any]:
 
 
 async def _server_metadata(service: Service, request: Any) -> dict[str, Any]:
-    return metadata.SERVER.model_dump()
+    return management.SERVER.model_dump()
 
 
 async def _model_metadata(service: Service, request: Any) -> dict[str, Any]:
