@@ -74,7 +74,7 @@ class Foreign:
     @property
     def owns_folder(self) -> bool:
         """Whether the files beside it describe it. As with ONNX files, one with a name of its own stands alone."""
-        return self.path.is_dir() or self.path.name.partition(".")[0] in _USUAL_STEMS
+        return self.path.is_dir() or self.path.name.lower().partition(".")[0] in _USUAL_STEMS
 
     @property
     def dead_end(self) -> str | None:
@@ -119,6 +119,11 @@ def find_foreign(path: Path) -> list[Foreign]:
     return [each for each in convertible if each.format is not Format.PICKLE] or convertible or found
 
 
+def sibling(path: Path, suffix: str) -> Path | None:
+    """The file beside `path` with the same stem, and that suffix in either case."""
+    return next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None)
+
+
 def _from_file(path: Path) -> Foreign | None:
     if not path.is_file():
         return None
@@ -126,10 +131,10 @@ def _from_file(path: Path) -> Foreign | None:
         return Foreign(Format.PADDLE_FOLDER, path.parent)
     if path.name in ("config.json", *_TRANSFORMERS_WEIGHTS) and _is_transformers(path.parent):
         return Foreign(Format.TRANSFORMERS, path.parent)
-    if path.suffix in (".json", ".pdmodel", ".pdiparams") and path.with_suffix(".pdiparams").is_file():
+    if path.suffix.lower() in (".json", ".pdmodel", ".pdiparams") and sibling(path, ".pdiparams"):
         for suffix, kind in ((".json", Format.PADDLE_3), (".pdmodel", Format.PADDLE_2)):
-            if path.with_suffix(suffix).is_file():
-                return Foreign(kind, path.with_suffix(suffix))
+            if graph := sibling(path, suffix):
+                return Foreign(kind, graph)
     found = _file_format(path)
     return found and Foreign(found, path)
 

@@ -71,7 +71,9 @@ def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
     def join(tensors: list[list[Array]], axes: list[int | None]) -> list[Array]:
         return [np.concatenate(arrays, axis) for arrays, axis in zip(zip(*tensors, strict=True), axes, strict=False)]
 
-    return [Case(join([case.inputs for case in cases], input_axes), join([case.outputs for case in cases], output_axes))]
+    return [
+        Case(join([case.inputs for case in cases], input_axes), join([case.outputs for case in cases], output_axes))
+    ]
 
 
 async def _error_of_case(engine: Engine, case: Case) -> float:

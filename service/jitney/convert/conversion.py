@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,17 +12,14 @@ from jitney.convert.environments import find_uv
 from jitney.convert.errors import ConvertError
 from jitney.convert.exporting import export
 from jitney.convert.origins import check_example, find_model
+from jitney.convert.side_files import add_side_files
 from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError
 from jitney_runtime.loading import load
-from jitney_runtime.repository import hub
-from jitney_runtime.repository.foreign import PICKLED, Foreign, Format
+from jitney_runtime.repository.foreign import PICKLED
 from jitney_runtime.repository.sources import find_sources
-
-# What describes a model of any framework, and is copied from beside it.
-_OWN_SIDE_FILES = ("model.yaml", "labels.txt", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json")
 
 
 def convert_model(
@@ -42,8 +38,7 @@ def convert_model(
             say("Opening it runs any code that is pickled in it, with your rights.")
         with _workspace_beside(destination) as workspace:
             export(model, workspace, examples, packages, say)
-            if model.owns_folder:
-                _copy_side_files(model, workspace / "model")
+            add_side_files(model, workspace / "model", say)
             say("Loading the result, and comparing its answers with the source's.")
             with contextlib.closing(_load(workspace / "model")) as engine:
                 summary = _summary(engine, compare(engine, read_cases(workspace / "cases")))
@@ -73,16 +68,6 @@ def _workspace_beside(destination: Path) -> Iterator[Path]:
         raise ConvertError(f"cannot make {destination}: {parent} is not a folder")
     with tempfile.TemporaryDirectory(prefix=".jitney-convert-", dir=parent) as name:
         yield Path(name)
-
-
-def _copy_side_files(model: Foreign, folder: Path) -> None:
-    is_transformers = model.format is Format.TRANSFORMERS
-    for name in hub.SIDE_FILES if is_transformers else _OWN_SIDE_FILES:
-        # Transformers may rebuild a tokenizer as it loads it, and the exporter has saved the one that it would use.
-        is_rebuilt = is_transformers and name == "tokenizer.json" and (folder / name).exists()
-        if (model.folder / name).is_file() and not is_rebuilt:
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(model.folder / name, folder / name)
 
 
 def _load(folder: Path) -> Engine:

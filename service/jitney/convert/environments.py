@@ -17,8 +17,8 @@ NEWEST_PYTHON = (3, 12)
 _TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
 _TORCH = ("torch==2.13.0", "onnx==1.24.0", "onnxscript==0.7.2")
 PINS = {
-    "paddle-3": ("paddlepaddle==3.3.1", "paddle2onnx==2.1.0", "onnx==1.17.0", "packaging", "setuptools", "pyyaml"),
-    "paddle-2": ("paddlepaddle==2.6.2", "paddle2onnx==1.3.1", "onnx==1.17.0", "setuptools", "pyyaml"),
+    "paddle-3": ("paddlepaddle==3.3.1", "paddle2onnx==2.1.0", "onnx==1.17.0", "packaging", "setuptools"),
+    "paddle-2": ("paddlepaddle==2.6.2", "paddle2onnx==1.3.1", "onnx==1.17.0", "setuptools"),
     "keras": ("keras==3.16.*", "tf2onnx==1.17.*", f"{_TENSORFLOW}==2.22.*"),
     "scikit-learn": ("scikit-learn==1.9.1", "skl2onnx==1.20.0", "pandas"),
     "torch": _TORCH,

@@ -8,7 +8,7 @@ import numpy as np
 from jitney.convert.errors import ConvertError
 from jitney_runtime.errors import quote_all, shorten
 from jitney_runtime.repository import hub
-from jitney_runtime.repository.foreign import Foreign, Format, find_foreign
+from jitney_runtime.repository.foreign import Foreign, Format, find_foreign, sibling
 
 READABLE = (
     "a Paddle inference model, a Keras .keras or .h5 file, a pickled scikit-learn model, "
@@ -59,7 +59,7 @@ def check_example(path: Path) -> None:
 
 def _needed_files(model: Foreign) -> list[Path]:
     if model.format in (Format.PADDLE_2, Format.PADDLE_3):
-        return [model.path, model.path.with_suffix(".pdiparams")]
+        return [model.path, sibling(model.path, ".pdiparams") or model.path.with_suffix(".pdiparams")]
     if model.format is Format.TRANSFORMERS:
         return next(filter(None, ([file for name in names for file in model.path.glob(name)] for names in _WEIGHTS)))
     return [model.path / "__model__" if model.format is Format.PADDLE_FOLDER else model.path]

@@ -5,8 +5,7 @@ from reference import FOLDER, RANDOM, floats, save_answers
 
 
 def save(file, model, **inputs):
-    arrays = list(inputs.values())
-    outputs = model(inputs if isinstance(model.input, dict) else arrays if arrays[1:] else arrays[0])
+    outputs = model(inputs if len(inputs) > 1 else next(iter(inputs.values())))
     save_answers(file.partition(".")[0], inputs, [each.numpy() for each in keras.tree.flatten(outputs)])
     model.save(FOLDER / file)
 

@@ -1,5 +1,7 @@
 """One network in each of Paddle's protobuf layouts."""
 
+import zlib  # noqa: F401  Paddle 2 crashes if it is loaded before zlib.
+
 import paddle
 from paddle import static
 from reference import FOLDER, floats, save_answers

@@ -65,8 +65,6 @@ def pictures():
 
 paddle.seed(0)
 save("mnist", models.LeNet(), x=floats(3, 1, 28, 28))
-names = "zero, one, two, three, four, five, six, seven, eight, nine"
-(FOLDER / "mnist" / "inference.yml").write_text(f"PostProcess: {{Topk: {{label_list: [{names}]}}}}")
 save("stacked-lstm", StackedLstm(), words=RANDOM.integers(0, WORDS, (3, 11)))
 save("seq2seq", Seq2Seq(), source=RANDOM.integers(0, WORDS, (3, 11)), target=RANDOM.integers(0, WORDS, (3, 7)))
 save("alexnet", models.alexnet(), x=pictures())

@@ -1,14 +1,14 @@
-"""Paddle inference models, through paddle2onnx. Paddle 3 reads its JSON graphs, and Paddle 2 the older protobuf ones."""
+"""Paddle inference models, through paddle2onnx. Paddle 3 reads JSON graphs, and Paddle 2 the older protobuf ones."""
 
 import subprocess
 import sys
+import zlib  # noqa: F401  Paddle 2 crashes if it is loaded before zlib.
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import paddle
-import yaml
 from paddle import inference
 
 from .job import Job, run
@@ -19,10 +19,10 @@ _JOINED_WEIGHTS = ("__params__", "params")
 
 
 def export(job: Job) -> None:
-    graph_file = _save_as_two_files(job) if job.source.is_dir() else job.source
+    graph_file = _save_as_two_files(job) if job.source.is_dir() else _link_two_files(job)
     _convert(graph_file, job.onnx_file)
     graph = onnx.load(job.onnx_file, load_external_data=False).graph
-    predictor = _open_predictor(job.source)
+    predictor = _open_predictor(job.source if job.source.is_dir() else graph_file)
 
     def answer(arrays: list[Array]) -> list[Array]:
         for value, array in zip(graph.input, arrays, strict=True):
@@ -31,7 +31,15 @@ def export(job: Job) -> None:
         return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
     job.record([_input(value) for value in graph.input], answer)
-    _copy_labels(job)
+
+
+def _link_two_files(job: Job) -> Path:
+    """Paddle goes by suffixes, in lower case."""
+    links = job.workspace / "source"
+    for file in job.source.parent.iterdir():
+        if file == job.source or (file.stem, file.suffix.lower()) == (job.source.stem, ".pdiparams"):
+            links.with_suffix(file.suffix.lower()).symlink_to(file)
+    return links.with_suffix(job.source.suffix.lower())
 
 
 def _joined_weights(folder: Path) -> Path | None:
@@ -89,16 +97,6 @@ def _input(value: onnx.ValueInfoProto) -> Input:
     tensor = value.type.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
     return Input(value.name, np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)), shape)
-
-
-def _copy_labels(job: Job) -> None:
-    """PaddleClas and PaddleX list a classifier's labels in a file beside the graph."""
-    file = job.source.with_suffix(".yml")
-    labels = yaml.safe_load(file.read_bytes()) if file.is_file() else None
-    for key in ("PostProcess", "Topk", "label_list"):
-        labels = labels.get(key) if isinstance(labels, dict) else None
-    if isinstance(labels, list):
-        job.write_labels(labels)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ import onnx
 import pandas
 import sklearn.base
 import sklearn.exceptions
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.utils.validation import check_is_fitted
 from skl2onnx import convert_sklearn
 from skl2onnx.common import data_types
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.utils.validation import check_is_fitted
 
 from .job import Job, describe, run
+from .labels import write_labels
 from .samples import Array, Input, Refusal
 from .sklearn_inputs import Table, read_table, steps_within, unwrapped
 
@@ -37,6 +38,7 @@ def export(job: Job) -> None:
     # skl2onnx adds scores that the model itself does not give, and that could not be compared with anything.
     del converted.graph.output[len(methods) :]
     outputs = converted.graph.output
+    _restore_input_names(converted.graph, table)
 
     def answer(arrays: list[Array]) -> list[Array]:
         given = _as_given_to_fit(table, arrays)
@@ -45,7 +47,7 @@ def export(job: Job) -> None:
     job.record(table.inputs, answer)
     onnx.save(converted, job.onnx_file)
     if is_classifier and len(outputs) > 1 and np.ndim(model.classes_[0]) == 0:
-        job.write_labels(model.classes_)
+        write_labels(job.folder, model.classes_)
 
 
 def _load(job: Job) -> Any:
@@ -70,6 +72,17 @@ def _load(job: Job) -> Any:
 
 def _typed(described: Input) -> tuple[str, Any]:
     return described.name, _TENSOR_TYPES[described.dtype.kind](list(described.shape))
+
+
+def _restore_input_names(graph: onnx.GraphProto, table: Table) -> None:
+    """skl2onnx makes identifiers of them, and callers know the columns by their own names."""
+    taken = {name for node in graph.node for name in node.output} | {each.name for each in graph.initializer}
+    names = {value.name: each.name for value, each in zip(graph.input, table.inputs, strict=True)}
+    if taken.isdisjoint(names.values()):
+        for value in graph.input:
+            value.name = names[value.name]
+        for node in graph.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
 
 
 def _as_given_to_fit(table: Table, arrays: list[Array]) -> Any:

@@ -47,7 +47,9 @@ def _draw(name: str, placeholder: Any, ranges: dict[Any, Any], trial: Trial) -> 
             return size
         expression, wanted = size.node.expr, trial.size(axis, placeholder.ndim)
         chosen = {
-            symbol: trial.sizes.setdefault(str(symbol), int(min(max(wanted, ranges[symbol].lower), ranges[symbol].upper)))
+            symbol: trial.sizes.setdefault(
+                str(symbol), int(min(max(wanted, ranges[symbol].lower), ranges[symbol].upper))
+            )
             for symbol in expression.free_symbols
         }
         return int(expression.subs(chosen))

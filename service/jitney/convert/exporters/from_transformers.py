@@ -1,8 +1,11 @@
 """Transformers folders, through torch.onnx. Code that comes with a model is never run."""
 
+import codecs
 import inspect
 import json
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +39,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
 
 def export(job: Job) -> None:
+    job = replace(job, source=_without_byte_order_marks(job))
     model, lacks_pooler = _load(job)
     if model.main_input_name == "input_ids":
         inputs = _text_inputs(job, model)
@@ -65,6 +69,18 @@ def export(job: Job) -> None:
             verbose=False,
         )
     program.save(job.onnx_file)
+
+
+def _without_byte_order_marks(job: Job) -> Path:
+    """Links to the source's files. Transformers refuses JSON that starts with a mark, and misreads a vocabulary."""
+    folder = job.workspace / "source"
+    folder.mkdir()
+    for entry in job.source.iterdir():
+        if entry.suffix in (".json", ".txt") and entry.is_file():
+            (folder / entry.name).write_bytes(entry.read_bytes().removeprefix(codecs.BOM_UTF8))
+        else:
+            (folder / entry.name).symlink_to(entry)
+    return folder
 
 
 def _load(job: Job) -> tuple[Any, bool]:

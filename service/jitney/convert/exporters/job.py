@@ -50,12 +50,6 @@ class Job:
         names = ", ".join(f'"{each.name}"' for each in inputs)
         raise Refusal(f"it fails on random inputs; give real values of {names} with --example. {describe(failure)}")
 
-    def write_labels(self, labels: Sequence[Any]) -> None:
-        """Left out if a label could not be read back from a line of its own."""
-        lines = [str(label) for label in labels]
-        if all(line.strip() and "\n" not in line for line in lines):
-            (self.folder / "labels.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
-
     def ask_for(self, requirement: str) -> None:
         (self.workspace / "needs.txt").write_text(requirement, "utf-8")
 

@@ -124,5 +124,3 @@ def _texts(vectorizer: Any, trial: Trial) -> Array:
 
 def _side_by_side(columns: list[Input], trial: Trial) -> Array:
     return np.hstack([column.random(trial) for column in columns])
-
-
