@@ -88,17 +88,29 @@ async def _error_of_case(engine: Engine, case: Case) -> float:
         answers = await engine.infer(Request(inputs))
     except JitneyError as error:
         raise _refusal(f"it fails on inputs of {case.shapes}, which its source takes: {error}") from error
+    tied = _tied_rows(case.outputs)
     return max(
-        _error(answers[name], expected, f"output {quote(name)}, on inputs of {case.shapes},")
+        _error(answers[name], expected, tied, f"output {quote(name)}, on inputs of {case.shapes},")
         for name, expected in zip(names, case.outputs, strict=True)
     )
 
 
-def _error(got: Array, expected: Array, what: str) -> float:
+def _tied_rows(outputs: list[Array]) -> Array | None:
+    """For a classifier's labels and scores, the rows whose two best scores are so close that rounding picks one."""
+    if len(outputs) != 2:
+        return None
+    labels, scores = outputs
+    if scores.dtype.kind != "f" or scores.ndim != 2 or scores.shape[1] < 2 or labels.shape != scores.shape[:1]:
+        return None
+    second, best = np.sort(scores)[:, -2:].T
+    return np.asarray(best - second <= TOLERANCE * np.abs(best))
+
+
+def _error(got: Array, expected: Array, tied: Array | None, what: str) -> float:
     if got.shape != expected.shape:
         raise _refusal(f"{what} has shape {list(got.shape)}, and the source's has {list(expected.shape)}")
     if expected.dtype.kind != "f":
-        if wrong := np.count_nonzero(got != expected):
+        if wrong := np.count_nonzero(got != expected if tied is None else (got != expected) & ~tied):
             raise _refusal(f"{what} differs in {wrong} of {expected.size} values")
         return 0
     finite = np.isfinite(expected)

@@ -26,7 +26,7 @@ pictures = keras.Sequential(
 save("pictures.keras", pictures, picture=RANDOM.integers(0, 256, (3, 32, 32, 3)).astype(np.float32))
 
 words = keras.Input((None,), dtype="int32", name="words")
-scores = layers.Dense(2)(layers.LSTM(16)(layers.Embedding(50, 8)(words)))
+scores = layers.Dense(2, name="scores")(layers.LSTM(16)(layers.Embedding(50, 8)(words)))
 save("lstm.h5", keras.Model(words, scores), words=RANDOM.integers(0, 50, (3, 9), np.int32))
 
 # The same shape twice and out of alphabetical order, so that a mix-up shows only in the values.

@@ -7,6 +7,16 @@ from paddle.vision import models
 from reference import FOLDER, RANDOM, floats, save_answers
 
 WORDS, WIDTH = 1000, 128
+PADDLECLAS = """
+PreProcess:
+  transform_ops:
+  - ResizeImage: {resize_short: 10}
+  - CropImage: {size: 8}
+  - NormalizeImage: {scale: 1./255., mean: [0.5, 0.5, 0.5], std: [0.25, 0.25, 0.25], order: ""}
+  - ToCHWImage: null
+PostProcess:
+  Topk: {topk: 1, label_list: [warm, cold]}
+"""
 
 
 class StackedLstm(nn.Layer):
@@ -71,3 +81,9 @@ save("alexnet", models.alexnet(), x=pictures())
 save("googlenet", models.googlenet(), x=pictures())
 save("resnet50", models.resnet50(), x=pictures())
 save("vgg16", models.vgg16(), x=pictures())
+
+# Its first input is what PADDLECLAS makes of a picture whose every pixel is (255, 0, 51).
+colours = floats(2, 3, 8, 8)
+colours[0] = [[[2]], [[-2]], [[-1.2]]]
+save("colours", nn.Sequential(nn.Flatten(), nn.Linear(192, 2)), x=colours)
+(FOLDER / "colours" / "inference.yml").write_text(PADDLECLAS)

@@ -7,10 +7,14 @@ from typing import Any
 import h5py
 import keras
 import numpy as np
+import onnx
 
+from . import keras_2
 from .job import Job, run
+from .names import rename
 from .samples import Array, Input, Refusal
 
+_SIGNS_OF_OWN_CODE = ("safe_mode", "Could not locate", "Unknown layer")
 _RAW_LEVELS = """\
 # The model rescales pictures itself.
 image: {fit: stretch, divide_by: 1, mean: 0, std: 1}
@@ -33,6 +37,9 @@ def export(job: Job) -> None:
         lambda each: keras.InputSpec(shape=each.shape, dtype=each.dtype, name=each.name), structure
     )
     model.export(str(job.onnx_file), format="onnx", input_signature=[signature], verbose=False)
+    converted = onnx.load(job.onnx_file, load_external_data=False)
+    rename(converted.graph, converted.graph.output, _output_names(model))
+    onnx.save(converted, job.onnx_file)
     if _rescales_pictures(model):
         (job.folder / "model.yaml").write_text(_RAW_LEVELS)
 
@@ -43,7 +50,25 @@ def _load(job: Job) -> Any:
         raise Refusal("it is neither a Keras archive nor an HDF5 file, or is cut short")
     # Keras goes by the suffix, whatever the file holds.
     copy = shutil.copyfile(job.source, job.workspace / ("source.keras" if is_archive else "source.h5"))
-    return keras.saving.load_model(copy, compile=False, safe_mode=True)
+    custom_objects = {} if is_archive else keras_2.update_in_place(copy)
+    try:
+        return keras.saving.load_model(copy, custom_objects, compile=False, safe_mode=True)
+    except (TypeError, ValueError) as error:
+        if not any(words in str(error) for words in _SIGNS_OF_OWN_CODE):
+            raise
+        raise Refusal(
+            "it has a Lambda or a custom layer, and a Keras file's code is never run; "
+            'load it beside that code, run model.export("model.onnx", format="onnx"), and serve model.onnx'
+        ) from error
+
+
+def _output_names(model: Any) -> list[str]:
+    """The keys of a dictionary of outputs, else the names of the last layers."""
+    if isinstance(model, keras.Sequential):
+        return [model.layers[-1].name] if len(model.outputs) == 1 else [each.name for each in model.outputs]
+    if isinstance(model.output, dict):
+        return [".".join(map(str, path)) for path, _ in keras.tree.flatten_with_path(model.output)]
+    return list(model.output_names)
 
 
 def _rescales_pictures(model: Any) -> bool:

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .job import Job, describe, run
 from .labels import write_labels
+from .names import rename
 from .samples import Array, Input, Refusal
 from .sklearn_inputs import Table, read_table, steps_within, unwrapped
 
@@ -38,7 +39,7 @@ def export(job: Job) -> None:
     # skl2onnx adds scores that the model itself does not give, and that could not be compared with anything.
     del converted.graph.output[len(methods) :]
     outputs = converted.graph.output
-    _restore_input_names(converted.graph, table)
+    rename(converted.graph, converted.graph.input, [each.name for each in table.inputs])
 
     def answer(arrays: list[Array]) -> list[Array]:
         given = _as_given_to_fit(table, arrays)
@@ -72,17 +73,6 @@ def _load(job: Job) -> Any:
 
 def _typed(described: Input) -> tuple[str, Any]:
     return described.name, _TENSOR_TYPES[described.dtype.kind](list(described.shape))
-
-
-def _restore_input_names(graph: onnx.GraphProto, table: Table) -> None:
-    """skl2onnx makes identifiers of them, and callers know the columns by their own names."""
-    taken = {name for node in graph.node for name in node.output} | {each.name for each in graph.initializer}
-    names = {value.name: each.name for value, each in zip(graph.input, table.inputs, strict=True)}
-    if taken.isdisjoint(names.values()):
-        for value in graph.input:
-            value.name = names[value.name]
-        for node in graph.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
 
 
 def _as_given_to_fit(table: Table, arrays: list[Array]) -> Any:

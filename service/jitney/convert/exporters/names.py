@@ -1,0 +1,29 @@
+"""Converters rename inputs and outputs, and callers know them by the names that the framework used."""
+
+from collections.abc import Iterator, Sequence
+
+from onnx import GraphProto, ValueInfoProto
+
+
+def rename(graph: GraphProto, values: Sequence[ValueInfoProto], wanted: Sequence[str]) -> None:
+    """Changes nothing if a name is taken, or wanted twice."""
+    names = {value.name: name for value, name in zip(values, wanted, strict=True) if value.name != name}
+    graphs = list(_graphs_within(graph))
+    taken = {name for each in graphs for node in each.node for name in (*node.input, *node.output)}
+    taken |= {value.name for each in graphs for value in (*each.input, *each.initializer)}
+    if len(set(wanted)) < len(wanted) or not taken.isdisjoint(names.values()):
+        return
+    for each in graphs:
+        for value in (*each.input, *each.output, *each.value_info, *each.initializer):
+            value.name = names.get(value.name, value.name)
+        for node in each.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def _graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs_within(attribute.g)
