@@ -84,14 +84,14 @@ class Foreign:
 
 
 def advice(path: Path) -> str | None:
-    """What to tell someone who tried to serve `path`, if it is another framework's model."""
+    """What to tell someone who tried to serve `path`, if it is or holds another framework's model."""
     try:
         found = find_foreign(path)
     except OSError:
         return None
-    if len(found) != 1:
+    if not found:
         return None
-    (model,) = found
+    model = found[0]
     name = model.folder.resolve().name if model.owns_folder else model.path.name.partition(".")[0]
     caution = " Opening it runs code, so convert it only if you trust it." if model.format in PICKLED else ""
     return model.dead_end or (

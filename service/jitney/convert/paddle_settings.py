@@ -58,7 +58,7 @@ def _translated(name: str, options: dict[str, Any], earlier: dict[str, Any]) -> 
         return {"divide_by": divide_by, "mean": options["mean"], "std": options["std"]}
     if name == "ToCHWImage":
         return {}
-    raise ValueError(f"jitney has no step like its {name}")
+    raise ValueError(f"jitney has no step like its {name}, at that place")
 
 
 def _height_first(size: Any) -> Any:

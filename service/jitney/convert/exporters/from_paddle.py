@@ -72,7 +72,8 @@ def _convert(graph_file: Path, onnx_file: Path) -> None:
     }
     if graph_file.suffix == ".json":
         options["optimize_tool"] = "None"  # any other installs a package while it runs
-    command = [Path(sys.executable).with_name("paddle2onnx"), *(f"--{key}={value}" for key, value in options.items())]
+    program = str(Path(sys.executable).with_name("paddle2onnx"))
+    command = [program, *(f"--{key}={value}" for key, value in options.items())]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if result.returncode or not onnx_file.is_file() or not onnx_file.stat().st_size:
         raise Refusal("\n  ".join(["paddle2onnx failed. Its last words were:", *result.stdout.splitlines()[-10:]]))

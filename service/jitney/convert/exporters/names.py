@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnx import GraphProto, ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 
 def rename(graph: GraphProto, values: Sequence[ValueInfoProto], wanted: Sequence[str]) -> None:
@@ -10,15 +10,19 @@ def rename(graph: GraphProto, values: Sequence[ValueInfoProto], wanted: Sequence
     names = {value.name: name for value, name in zip(values, wanted, strict=True) if value.name != name}
     graphs = list(_graphs_within(graph))
     taken = {name for each in graphs for node in each.node for name in (*node.input, *node.output)}
-    taken |= {value.name for each in graphs for value in (*each.input, *each.initializer)}
+    taken |= {value.name for each in graphs for value in _declared(each)}
     if len(set(wanted)) < len(wanted) or not taken.isdisjoint(names.values()):
         return
     for each in graphs:
-        for value in (*each.input, *each.output, *each.value_info, *each.initializer):
+        for value in _declared(each):
             value.name = names.get(value.name, value.name)
         for node in each.node:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def _declared(graph: GraphProto) -> list[ValueInfoProto | TensorProto]:
+    return [*graph.input, *graph.output, *graph.value_info, *graph.initializer]
 
 
 def _graphs_within(graph: GraphProto) -> Iterator[GraphProto]:

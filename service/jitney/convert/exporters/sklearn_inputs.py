@@ -91,7 +91,7 @@ def _used_names(reader: Any) -> set[str] | None:
     """None if a column is chosen in any other way than by its name."""
     chosen = [columns for _, step, columns in reader.transformers_ if step != "drop"]
     used = [name for each in chosen for name in ([each] if np.isscalar(each) or isinstance(each, slice) else each)]
-    return set(used) if all(isinstance(name, str) for name in used) else None
+    return set(map(str, used)) if all(isinstance(name, str) for name in used) else None
 
 
 def _column(reader: Any, position: int, name: str) -> Input:
