@@ -18,8 +18,8 @@ from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError
 from jitney_runtime.loading import load
+from jitney_runtime.repository.catalog import find_sources
 from jitney_runtime.repository.foreign import PICKLED
-from jitney_runtime.repository.sources import find_sources
 
 
 def convert_model(
