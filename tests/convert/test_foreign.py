@@ -14,6 +14,7 @@ from jitney.convert.origins import check_example, find_model
 from jitney_runtime.repository.foreign import Format, advice
 from tests.convert.checks import refusal
 from tests.support.graphs import mlp
+from tests.support.servers import run_jitney
 
 PICKLE = pickle.dumps([1])
 ONNX = mlp().SerializeToString()
@@ -154,3 +155,10 @@ def test_a_bad_example_is_explained(tmp_path, save, words):
 def test_the_command_prints_a_refusal_and_fails(tmp_path):
     write(tmp_path, holding("net.cntk"))
     assert refusal(tmp_path / "net.cntk", tmp_path) == f"jitney: {advice(tmp_path / 'net.cntk')}\n"
+
+
+@pytest.mark.parametrize("files", [{"net.pkl": PICKLE}, holding("config.json", "model.safetensors")])
+def test_serve_prints_the_advice(tmp_path, files):
+    write(tmp_path, files)
+    result = run_jitney("serve", "--port", "0", tmp_path)
+    assert (result.returncode, advice(tmp_path) in result.stderr) == (1, True), result.stderr
