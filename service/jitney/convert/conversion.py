@@ -13,11 +13,11 @@ from jitney.convert.errors import ConvertError
 from jitney.convert.exporting import export
 from jitney.convert.origins import check_example, find_model
 from jitney.convert.side_files import add_side_files
-from jitney_runtime.assembly import LoadOptions
 from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError
 from jitney_runtime.loading import load
+from jitney_runtime.options import LoadOptions
 from jitney_runtime.repository.catalog import find_sources
 from jitney_runtime.repository.foreign import PICKLED
 

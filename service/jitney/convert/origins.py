@@ -9,6 +9,7 @@ from jitney.convert.errors import ConvertError
 from jitney_runtime.errors import quote_all, shorten
 from jitney_runtime.repository import hub
 from jitney_runtime.repository.foreign import Foreign, Format, find_foreign, sibling
+from jitney_runtime.repository.sources import SIDE_FILES
 
 READABLE = (
     "a Paddle inference model, a Keras .keras or .h5 file, a pickled scikit-learn model, "
@@ -83,7 +84,7 @@ def _download(address: str) -> Foreign:
     if where.file:
         raise ConvertError(f"{address} is ONNX already; serve it as it is")
     for weights in _WEIGHTS:
-        patterns = [*hub.SIDE_FILES, *_TOKENIZER_FILES, *weights]
+        patterns = [*SIDE_FILES, *_TOKENIZER_FILES, *weights]
         try:
             folder = huggingface_hub.snapshot_download(
                 where.repository, revision=where.revision, allow_patterns=patterns

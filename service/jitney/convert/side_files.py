@@ -8,11 +8,11 @@ import yaml
 
 from jitney.convert import paddle_settings
 from jitney.convert.exporters.labels import write_labels
-from jitney_runtime.repository import hub
 from jitney_runtime.repository.foreign import Foreign, Format, sibling
+from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES
 
-# Never model.yaml: other tools use that name too, and its device or precision would spoil the comparison.
-_OF_TRANSFORMERS = tuple(name for name in hub.SIDE_FILES if name != "model.yaml")
+# Never settings: other tools have a model.yaml too, and a device or a precision would spoil the comparison.
+_OF_TRANSFORMERS = tuple(name for name in SIDE_FILES if name not in SETTINGS_FILES)
 _OF_ANY_MODEL = ("labels.txt", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json")
 
 
