@@ -1,56 +1,96 @@
-"""Each work: its workload, how Mosec and Triton batch it, and jitney's target."""
+"""Each work: its workload, its servers, the settings that Mosec and Triton may choose from, and jitney's targets."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from benchmarks import workloads
-from benchmarks.comparison import CLIENTS, Plan, compare
+from benchmarks import scaling, workloads
+from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare
 from benchmarks.footprint import footprint
 from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
 from benchmarks.pipeline import pipeline
-from benchmarks.results import Result, against
-from benchmarks.servers import Batching
+from benchmarks.processes import BOTH_CORES, pinned
+from benchmarks.results import PEERS, Result, ratio
+from benchmarks.servers import PeerSettings
+from benchmarks.soak import soak
+from benchmarks.tail_latency import tail_latency
+from benchmarks.workloads import Workload
 
-# Both peers are fastest with every client in one batch. A full batch leaves at once, so the wait only has to be
-# long enough for it to fill.
-FULL_BATCHES = Batching(max_rows=CLIENTS, wait_ms=20)
-NO_BATCHES = Batching(max_rows=1, wait_ms=0)
+# A large batch of large tensors falls out of the cache.
+PICTURE_SETTINGS = [NO_BATCHES, PeerSettings(max_rows=8, wait_ms=1)]
+# jitney takes a thread for each core that it may use, so the peers get the same chance.
+TWO_CORE_SETTINGS = [
+    FULL_BATCHES,
+    FULL_BATCHES._replace(threads=2),
+    FULL_BATCHES._replace(max_rows=CLIENTS // 2),
+    FULL_BATCHES._replace(max_rows=CLIENTS // 2, workers=2),
+]
+
+
+class Work(NamedTuple):
+    run: Callable[[Plan], Result]
+    servers: tuple[str, ...] = ("jitney",)
 
 
 def small_mlp(plan: Plan) -> Result:
-    return against(compare(workloads.small_mlp(BUILD), without_bare(plan), FULL_BATCHES), "mosec", ">=", 1.0)
+    figures = compare(workloads.small_mlp(BUILD), plan, [FULL_BATCHES])
+    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.3))
 
 
 def wide_mlp(plan: Plan) -> Result:
-    return against(compare(workloads.wide_mlp(BUILD), plan, FULL_BATCHES), "mosec", ">=", 0.9)
+    figures = compare(workloads.wide_mlp(BUILD), plan, [FULL_BATCHES])
+    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.1) + ratio(figures, "jitney", "bare", ">=", 0.85))
 
 
 def minilm(plan: Plan) -> Result:
-    # At this rate the requests still in flight at the end would be a large share of a short run.
-    longer = replace(plan, seconds=2 * plan.seconds)
-    return against(compare(workloads.minilm(BUILD), longer, FULL_BATCHES), "bare", ">=", 1.1)
+    # Long enough to go through every length more than once.
+    figures = compare(workloads.minilm(BUILD), replace(plan, seconds=2 * plan.seconds), [FULL_BATCHES])
+    return Result(figures, ratio(figures, "jitney", "bare", ">=", 1.15))
+
+
+def resnet50(plan: Plan) -> Result:
+    figures = compare(workloads.resnet50(BUILD), plan, PICTURE_SETTINGS)
+    return Result(figures, ratio(figures, "jitney", "bare", ">=", 0.95))
+
+
+def large_json(plan: Plan) -> Result:
+    figures = compare(workloads.channel_means(BUILD), plan, PICTURE_SETTINGS)
+    return Result(figures, ratio(figures, "jitney", "triton", ">=", 1.5))
 
 
 def one_client(plan: Plan) -> Result:
-    return against(compare(workloads.small_mlp(BUILD), without_bare(plan), NO_BATCHES, clients=1), "triton", "<=", 1.0)
+    figures = compare(workloads.small_mlp(BUILD), plan, [NO_BATCHES], clients=1)
+    return Result(figures, ratio(figures, "jitney", "triton", "<=", 1.0))
 
 
-def without_bare(plan: Plan) -> Plan:
-    """The small MLP measures the server around the model, so the model alone is no yardstick."""
-    return replace(plan, servers=[name for name in plan.servers if name != "bare"])
+def shared_cores(workload: Workload, plan: Plan) -> Result:
+    """The server and the load may each use both cores. It has no target."""
+    with pinned(*BOTH_CORES):
+        return Result(compare(workload, plan, TWO_CORE_SETTINGS, cores=BOTH_CORES), [])
 
 
-COMPARISONS: dict[str, Callable[[Plan], Result]] = {
-    "small-mlp": small_mlp,
-    "wide-mlp": wide_mlp,
-    "minilm": minilm,
-    "one-client": one_client,
+# Bare onnxruntime is a yardstick only where the model is most of the cost.
+SERVERS_ONLY = ("jitney", *PEERS)
+BATCHING_SERVERS = ("jitney", *TUNED_PEERS)
+WORKS = {
+    "small-mlp": Work(small_mlp, SERVERS_ONLY),
+    "wide-mlp": Work(wide_mlp, (*SERVERS_ONLY, "bare")),
+    "minilm": Work(minilm, (*SERVERS_ONLY, "bare")),
+    "resnet50": Work(resnet50, ("jitney", "triton", "bare")),  # the other peers have no binary tensors
+    "large-json": Work(large_json, SERVERS_ONLY),
+    "one-client": Work(one_client, SERVERS_ONLY),
+    "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
+    "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
+    "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
+    "shared-wide-mlp": Work(lambda plan: shared_cores(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
+    "scale-clients": Work(scaling.clients),
+    "scale-body": Work(scaling.body_size),
+    "scale-models": Work(scaling.models),
+    "footprint": Work(lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds)),
+    "pipeline": Work(pipeline),
+    "overload-wide-mlp": Work(lambda plan: overload(workloads.wide_mlp(BUILD), plan)),
+    "overload-minilm": Work(lambda plan: overload(workloads.minilm(BUILD), plan)),
+    "soak": Work(soak),
 }
-JITNEY_ALONE: dict[str, Callable[[Plan], Result]] = {
-    "footprint": lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds),
-    "pipeline": pipeline,
-    "overload-wide-mlp": lambda plan: overload(workloads.wide_mlp(BUILD), plan),
-    "overload-minilm": lambda plan: overload(workloads.minilm(BUILD), plan),
-}
-WORKS = COMPARISONS | JITNEY_ALONE
+DEFAULT_WORKS = [work for work in WORKS if work != "soak"]

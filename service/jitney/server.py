@@ -17,6 +17,7 @@ import uvicorn
 from jitney.app import build_app
 from jitney.connection import Connection
 from jitney.fast_lane import FastLane
+from jitney.keys import Keys
 from jitney.service import Service
 from jitney.settings import Settings
 from jitney_runtime.errors import JitneyError
@@ -24,6 +25,8 @@ from jitney_runtime.errors import JitneyError
 # Longer than proxies keep an idle connection, so that they never send on one that is closing.
 KEEP_ALIVE_SECONDS = 120
 BACKLOG = 4096
+# libuv accepts one connection from each descriptor in a turn of the loop, and under load a turn is long.
+ACCEPTS_A_TURN = 16
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ def serve(service: Service, on_loaded: Callable[[str], None]) -> bool:
     # What exists now lives for good. Leaving it out of collections cuts the slowest requests' latency.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    server.run([server.listener])
+    server.run([server.listener.dup() for _ in range(ACCEPTS_A_TURN - 1)] + [server.listener])
     if service.tracer:
         service.tracer.flush()
     log.info("stopped")
@@ -83,8 +86,7 @@ class _Server(uvicorn.Server):
         self._loading = asyncio.create_task(self._load(url))
         await super().startup(sockets)
         log.info("listening", extra={"url": url, "grpc_port": grpc_port, "models": list(service.repository.models)})
-        if not service.keys.are_required and not ipaddress.ip_address(address).is_loopback:
-            log.warning("anyone who can reach this address can use the models; set --api-key", extra={"url": url})
+        warn_if_open(address, service.keys)
 
     async def _load(self, url: str) -> None:
         service = self._service
@@ -116,6 +118,11 @@ class _Server(uvicorn.Server):
         elif self.should_exit:
             self.force_exit = True
         self._service.draining = self.should_exit = True
+
+
+def warn_if_open(address: str, keys: Keys) -> None:
+    if not keys.are_required and not ipaddress.ip_address(address).is_loopback:
+        log.warning("anyone who can reach this address can use the models; set --api-key", extra={"host": address})
 
 
 def _listen(host: str, port: int) -> socket.socket:
