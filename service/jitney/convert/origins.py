@@ -8,7 +8,8 @@ import numpy as np
 from jitney.convert.errors import ConvertError
 from jitney_runtime.errors import quote_all, shorten
 from jitney_runtime.repository import hub
-from jitney_runtime.repository.foreign import Foreign, Format, find_foreign
+from jitney_runtime.repository.foreign import Foreign, Format, find_foreign, sibling
+from jitney_runtime.repository.sources import SIDE_FILES
 
 READABLE = (
     "a Paddle inference model, a Keras .keras or .h5 file, a pickled scikit-learn model, "
@@ -59,7 +60,7 @@ def check_example(path: Path) -> None:
 
 def _needed_files(model: Foreign) -> list[Path]:
     if model.format in (Format.PADDLE_2, Format.PADDLE_3):
-        return [model.path, model.path.with_suffix(".pdiparams")]
+        return [model.path, sibling(model.path, ".pdiparams") or model.path.with_suffix(".pdiparams")]
     if model.format is Format.TRANSFORMERS:
         return next(filter(None, ([file for name in names for file in model.path.glob(name)] for names in _WEIGHTS)))
     return [model.path / "__model__" if model.format is Format.PADDLE_FOLDER else model.path]
@@ -83,7 +84,7 @@ def _download(address: str) -> Foreign:
     if where.file:
         raise ConvertError(f"{address} is ONNX already; serve it as it is")
     for weights in _WEIGHTS:
-        patterns = [*hub.SIDE_FILES, *_TOKENIZER_FILES, *weights]
+        patterns = [*SIDE_FILES, *_TOKENIZER_FILES, *weights]
         try:
             folder = huggingface_hub.snapshot_download(
                 where.repository, revision=where.revision, allow_patterns=patterns

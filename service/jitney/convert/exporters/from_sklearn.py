@@ -15,6 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_is_fitted
 
 from .job import Job, describe, run
+from .labels import write_labels
+from .names import rename
 from .samples import Array, Input, Refusal
 from .sklearn_inputs import Table, read_table, steps_within, unwrapped
 
@@ -37,6 +39,7 @@ def export(job: Job) -> None:
     # skl2onnx adds scores that the model itself does not give, and that could not be compared with anything.
     del converted.graph.output[len(methods) :]
     outputs = converted.graph.output
+    rename(converted.graph, converted.graph.input, [each.name for each in table.inputs])
 
     def answer(arrays: list[Array]) -> list[Array]:
         given = _as_given_to_fit(table, arrays)
@@ -45,7 +48,7 @@ def export(job: Job) -> None:
     job.record(table.inputs, answer)
     onnx.save(converted, job.onnx_file)
     if is_classifier and len(outputs) > 1 and np.ndim(model.classes_[0]) == 0:
-        job.write_labels(model.classes_)
+        write_labels(job.folder, model.classes_)
 
 
 def _load(job: Job) -> Any:
