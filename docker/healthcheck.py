@@ -7,12 +7,15 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
 TIMEOUT_SECONDS = 5
+LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def own_url() -> str:
     scheme = "https" if os.environ.get("JITNEY_TLS_CERT_FILE") else "http"
-    host = "[::1]" if os.environ.get("JITNEY_HOST") == "::" else "127.0.0.1"
-    return f"{scheme}://{host}:{os.environ.get('JITNEY_PORT') or 8000}"
+    host = os.environ.get("JITNEY_HOST") or "127.0.0.1"
+    host = LOOPBACK_OF_WILDCARD.get(host, host)
+    port = os.environ.get("JITNEY_PORT") or 8000
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def connect(url: str) -> HTTPConnection:

@@ -70,7 +70,8 @@ podLabels: {}
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-serviceAccountName: ""
+# Never empty, because an upgrade or a rollback that leaves it out keeps the old account.
+serviceAccountName: default
 runtimeClassName: ""
 nodeSelector: {}
 tolerations: []

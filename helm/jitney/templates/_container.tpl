@@ -35,6 +35,11 @@ securityContext:
 {{- end }}
 
 {{- define "jitney.env" -}}
+{{- /* With no limit, the server would start a thread for each of the node's cores. */}}
+{{- if and ((.Values.resources).requests).cpu (not ((.Values.resources).limits).cpu) }}
+- name: JITNEY_THREADS
+  valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
+{{- end }}
 {{- range $name, $value := .Values.env }}
 - name: {{ toJson $name }}
   value: {{ include "jitney.literal" $value }}
@@ -42,7 +47,7 @@ securityContext:
 {{- end }}
 
 {{- define "jitney.resources" -}}
-{{- $resources := deepCopy .Values.resources }}
+{{- $resources := deepCopy (.Values.resources | default dict) }}
 {{- if .Values.gpu.count }}
 {{- $_ := set $resources "limits" (set ($resources.limits | default dict) .Values.gpu.resource .Values.gpu.count) }}
 {{- end }}
@@ -51,7 +56,7 @@ securityContext:
 
 {{- define "jitney.tolerations" -}}
 {{- $gpu := list (dict "key" "nvidia.com/gpu" "operator" "Exists" "effect" "NoSchedule") }}
-{{- concat .Values.tolerations (ternary $gpu list (gt (int .Values.gpu.count) 0)) | default list | toJson }}
+{{- concat (.Values.tolerations | default list) (ternary $gpu list (gt (int .Values.gpu.count) 0)) | default list | toJson }}
 {{- end }}
 
 {{- define "jitney.cacheMounts" -}}

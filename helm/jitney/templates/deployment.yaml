@@ -7,6 +7,8 @@ metadata: {{- include "jitney.metadata" . | nindent 2 }}
 spec:
   {{- if eq .Values.autoscaling.mode "none" }}
   replicas: {{ int .Values.replicaCount }}
+  {{- else if gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas) }}
+  {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
   {{- end }}
   # Leaves time to find a node and pull the image.
   progressDeadlineSeconds: {{ add .Values.startupSeconds 600 }}
@@ -17,7 +19,7 @@ spec:
     matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      labels: {{ merge (include "jitney.labels" . | fromYaml) .Values.podLabels | toJson }}
+      labels: {{ merge (include "jitney.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -63,12 +65,7 @@ spec:
             - {name: JITNEY_TLS_CERT_FILE, value: /secrets/tls.crt}
             - {name: JITNEY_TLS_KEY_FILE, value: /secrets/tls.key}
             {{- end }}
-            {{- if and (.Values.resources.requests).cpu (not (.Values.resources.limits).cpu) }}
-            # With no limit, the server would start a thread for each of the node's cores.
-            - name: JITNEY_THREADS
-              valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
-            {{- end }}
-            {{- include "jitney.env" . | indent 12 }}
+            {{- include "jitney.env" . | trim | nindent 12 }}
           {{- with .Values.envFrom }}
           envFrom: {{ toJson . }}
           {{- end }}

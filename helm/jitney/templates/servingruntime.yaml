@@ -5,12 +5,14 @@ args:
   {{- include "jitney.serve" . | nindent 2 }}
   - /mnt/models
 env:
+  # Service links cannot be turned off here, and a Service named jitney or jitney-grpc would set these.
   - {name: JITNEY_PORT, value: "8080"}
+  - {name: JITNEY_GRPC_PORT, value: ""}
   {{- if .Values.apiKeySecret.name }}
   - name: JITNEY_API_KEY
     valueFrom: {secretKeyRef: {{ toJson .Values.apiKeySecret }}}
   {{- end }}
-  {{- include "jitney.env" . | indent 2 }}
+  {{- include "jitney.env" . | trim | nindent 2 }}
 {{- with .Values.envFrom }}
 envFrom: {{ toJson . }}
 {{- end }}

@@ -1,0 +1,142 @@
+"""What the chart makes of its values."""
+
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from tests.deploy.chart import CHART, container_of, pod_of, refusal, render, stored_values
+from tests.deploy.programs import run
+from tests.support.outside import ROOT
+
+pytestmark = pytest.mark.deploy
+
+DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+EVERYTHING = stored_values("everything")
+# These hold the user's own keys, or Kubernetes'.
+OPEN = {
+    "modelVolume",
+    "settings",
+    "env",
+    "podAnnotations",
+    "podLabels",
+    "podSecurityContext",
+    "nodeSelector",
+    "affinity",
+}
+GROUPS = [name for name, value in DEFAULTS.items() if isinstance(value, dict) and name not in OPEN]
+
+
+def test_the_chart_lints_and_has_the_packages_version():
+    assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART)
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert container_of(render({}))["image"] == f"jitney:{version}"
+
+
+def test_the_stored_values_cover_every_key():
+    assert EVERYTHING.keys() == DEFAULTS.keys() == SCHEMA["properties"].keys() - {"global"}
+    for group in GROUPS:
+        assert EVERYTHING[group].keys() >= DEFAULTS[group].keys()
+
+
+@pytest.mark.parametrize("group", [None, *GROUPS])
+def test_an_unknown_key_is_refused(group):
+    assert "misspelt" in refusal({group: {"misspelt": 1}} if group else {"misspelt": 1})
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_a_null_value_works_or_is_refused_by_name(name):
+    error = refusal(EVERYTHING | {name: None})
+    assert error == "" or f"missing property '{name}'" in error
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": {"tag": 1.10}}, "/image/tag"),
+        ({"cacheSize": "10 gigs"}, "/cacheSize"),
+        ({"settings": {"api-key": "in plain sight"}}, "api-key"),
+        ({"settings": {"port": 9000}}, "port"),
+        ({"settings": {"drain_seconds": 1}}, "drain_seconds"),
+        ({"env": {"JITNEY_DRAIN_SECONDS": "100"}}, "JITNEY_DRAIN_SECONDS"),
+        ({"autoscaling": {"mode": "keda"}}, "needs autoscaling.prometheusUrl"),
+        ({"autoscaling": {"mode": "hpa", "minReplicas": 5}}, "minReplicas is above"),
+        ({"ingress": {"enabled": True}}, "needs ingress.host"),
+    ],
+)
+def test_a_value_that_cannot_work_is_refused(values, words):
+    assert words in refusal(values)
+
+
+def test_settings_become_flags():
+    settings = {"max-queue-bytes": 2**33, "max-queue-seconds": 0.5, "access-log": True, "fast-lane": False}
+    arguments = container_of(render({"settings": settings}))["args"]
+    assert {"--max-queue-bytes=8589934592", "--max-queue-seconds=0.5", "--access-log", "--no-fast-lane"} < {*arguments}
+
+
+@pytest.mark.parametrize(
+    ("values", "models"),
+    [
+        ({}, []),
+        ({"modelVolume": {"configMap": {"name": "m"}}}, ["/models"]),
+        ({"modelVolume": {"configMap": {"name": "m"}}, "models": ["/models/a", "hf://o/b"]}, ["/models/a", "hf://o/b"]),
+    ],
+)
+def test_models_default_to_the_volume_and_then_the_examples(values, models):
+    arguments = container_of(render(values))["args"]
+    assert arguments[arguments.index("--") + 1 :] == models
+
+
+def test_text_stays_text():
+    text = 'no\n- "a": {{ .b }} # modèle <&>'
+    objects = render({"models": [text], "env": {"ON": text}, "podAnnotations": {"note": text}}, release="true")
+    assert container_of(objects)["args"][-1] == text
+    assert {"name": "ON", "value": text} in container_of(objects)["env"]
+    metadata = objects["Deployment"]["spec"]["template"]["metadata"]
+    assert (metadata["annotations"]["note"], metadata["labels"]["app.kubernetes.io/instance"]) == (text, "true")
+
+
+def test_the_grace_period_outlasts_the_drain_and_the_startup_probe_the_load():
+    objects = render(EVERYTHING)
+    assert pod_of(objects)["terminationGracePeriodSeconds"] > 7.5 + 60
+    probe = container_of(objects)["startupProbe"]
+    assert probe["periodSeconds"] * probe["failureThreshold"] >= EVERYTHING["startupSeconds"]
+
+
+def test_a_gpu_brings_its_image_device_limit_and_toleration():
+    objects = render(stored_values("gpu"))
+    container = container_of(objects)
+    assert container["image"].endswith("-gpu")
+    assert "--device=cuda" in container["args"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert [toleration["key"] for toleration in pod_of(objects)["tolerations"]] == ["nvidia.com/gpu"]
+
+
+@pytest.mark.parametrize(("resources", "is_told"), [({}, True), ({"limits": {"cpu": 4}}, False)])
+def test_the_server_is_told_its_threads_only_where_no_limit_says(resources, is_told):
+    objects = render({"resources": resources, "servingRuntime": {"enabled": True}})
+    for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
+        assert ("JITNEY_THREADS" in [variable["name"] for variable in container["env"]]) == is_told
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("hpa", "HorizontalPodAutoscaler"), ("keda", "ScaledObject")])
+def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(mode, kind):
+    objects = render({"autoscaling": {"mode": mode, "prometheusUrl": "http://prometheus"}})
+    assert "replicas" not in objects["Deployment"]["spec"]
+    assert objects[kind]["spec"]["scaleTargetRef"]["name"] == objects["Deployment"]["metadata"]["name"]
+
+
+def test_the_test_pod_is_let_in_but_is_not_behind_the_service():
+    objects = render({"networkPolicy": {"enabled": True, "from": []}})
+    labels = objects["Pod"]["metadata"]["labels"]
+    assert objects["NetworkPolicy"]["spec"]["ingress"][0]["from"] == [{"podSelector": {"matchLabels": labels}}]
+    assert not objects["Service"]["spec"]["selector"].items() <= labels.items()
+
+
+def test_the_service_monitor_finds_the_service_and_its_port():
+    objects = render(EVERYTHING)
+    monitor, service = objects["ServiceMonitor"]["spec"], objects["Service"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
