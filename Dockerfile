@@ -23,14 +23,20 @@ COPY . .
 
 
 FROM source AS build-gpu
-RUN pip --python /opt/jitney/bin/python install --no-cache-dir --constraint constraints.txt '.[cuda,grpc,s3,tracing]'
+RUN pip --python /opt/jitney/bin/python install --no-cache-dir --constraint constraints.txt \
+    --constraint docker/cuda-constraints.txt '.[cuda,grpc,s3,tracing]'
 
 
 FROM source AS build-cpu
-# The package asks for nvcc and for onnxruntime's GPU wheel, which is 300 MB larger. This image needs neither.
+# The package asks for nvcc and for onnxruntime's GPU wheel, and this image needs neither.
 RUN sed -i -e 's/onnxruntime-gpu/onnxruntime/' -e '/"cuda-toolkit/d' pyproject.toml constraints.txt \
     && pip --python /opt/jitney/bin/python install --no-cache-dir --constraint constraints.txt \
         --config-settings cmake.define.JITNEY_CUDA=OFF '.[grpc,s3,tracing]'
+# Never used: onnxruntime's second copy of itself for C programs, test suites and debugging symbols.
+WORKDIR /opt/jitney/lib/python3.11/site-packages
+RUN rm onnxruntime/capi/libonnxruntime.so.* \
+    && find numpy sympy -type d -name tests -prune -exec rm -r {} + \
+    && strip --strip-debug ml_dtypes/*.so uvloop/*.so
 
 
 FROM python AS runtime

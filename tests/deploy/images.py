@@ -4,12 +4,14 @@ import contextlib
 import json
 import shutil
 import ssl
+import time
 from pathlib import Path
 
 import psutil
 
 from tests.deploy.programs import attempt, run, running
 from tests.support.outside import ROOT
+from tests.support.servers import wait_for
 
 BASE = "localhost/debian-base"
 # Where a container finds this machine's certificate authorities, which a package cache may need.
@@ -65,6 +67,11 @@ class Image:
     def size(self):
         return int(run("du", "--summarize", "--bytes", self.root).split()[0])
 
+    def files(self):
+        """Those that the image's user could have written, and when each was."""
+        stats = {path: path.lstat() for path in self.root.rglob("*")}
+        return {path: stat.st_mtime_ns for path, stat in stats.items() if stat.st_uid != 0}
+
     def attempt(self, *command, **options):
         return attempt(*self._command(command, **options))
 
@@ -103,7 +110,9 @@ class Container:
         """The first one that is not a helper of buildah's."""
         return next(process for process in self.processes() if not process.cmdline()[0].startswith("buildah"))
 
-    def stop(self, seconds):
-        """Sends SIGTERM, and gives the exit status."""
-        self.main_process().terminate()
+    def wait_until(self, condition, seconds=120):
+        wait_for(lambda: time.sleep(0.1) or not self.is_running() or condition(), seconds)
+        assert self.is_running(), "the container ended"
+
+    def wait(self, seconds):
         return self._buildah.wait(seconds)

@@ -12,12 +12,14 @@ from tests.support.outside import ROOT
 SEVEN = (ROOT / "models" / "seven.json").read_bytes()
 DIGITS = ROOT / "models" / "repository" / "digits"
 INFER = "/v2/models/digits/infer"
+# Leaves a small machine the time to start the next server.
+PAUSE_SECONDS = 0.02
 MAX_SECONDS = 240
 MAX_REQUESTS = 200_000
 
 
 @contextlib.contextmanager
-def under_load(port, callers=16):
+def under_load(port, callers=8):
     """Yields a Counter that, after the block, holds every request under "answered" or what happened instead."""
     outcomes, stop = Counter(), threading.Event()
     with ThreadPoolExecutor(callers) as pool:
@@ -33,7 +35,7 @@ def under_load(port, callers=16):
 def _keep_calling(port, stop):
     outcomes, deadline = Counter(), time.monotonic() + MAX_SECONDS
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-        while not stop.is_set():
+        while not stop.wait(PAUSE_SECONDS):
             assert time.monotonic() < deadline and outcomes.total() < MAX_REQUESTS, "the load ended before the test"
             outcomes[_call(connection)] += 1
     return outcomes

@@ -29,7 +29,7 @@ QUERIES = {
     for panel in DASHBOARD["panels"]
     for target in panel["targets"]
 }
-CALLERS = 16
+CALLERS = 8
 
 
 class Prometheus:

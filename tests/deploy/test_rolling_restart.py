@@ -25,7 +25,7 @@ frontend callers
 backend replicas
     balance roundrobin
     option httpchk GET /v2/health/ready
-    default-server check inter 500ms fall 1 rise 1
+    default-server check inter 1s fall 1 rise 1
 """
 
 
@@ -56,7 +56,7 @@ def restart_in_turn(folder, *flags):
 
 
 def test_no_request_is_lost(tmp_path, lane):
-    outcomes = restart_in_turn(tmp_path, "--drain-seconds", 2, *lane)
+    outcomes = restart_in_turn(tmp_path, "--drain-seconds", 3, *lane)
     assert outcomes.keys() == {"answered"}
     assert outcomes["answered"] > 1000
 

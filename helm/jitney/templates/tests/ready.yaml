@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  name: {{ include "jitney.fullname" . }}-test
+  name: {{ include "jitney.fullname" . | trunc 58 | printf "%s-test" | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "jitney.testLabels" . | nindent 4 }}
   annotations:
