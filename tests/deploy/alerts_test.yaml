@@ -53,6 +53,21 @@ tests:
           - exp_labels: {job: jitney, model: bad, severity: warning}
             exp_annotations: {summary: bad is unavailable on a replica. Its log has the cause.}
 
+  - name: one model's reload fails, and another's succeeds
+    interval: 1m
+    input_series:
+      - {series: 'jitney_model_loads_total{job="jitney", model="bad", outcome="failure"}', values: 0x4 1x25}
+      - {series: 'jitney_model_loads_total{job="jitney", model="good", outcome="failure"}', values: 0x30}
+      - {series: 'jitney_model_loads_total{job="jitney", model="good", outcome="success"}', values: 1x4 2x25}
+    alert_rule_test:
+      - alertname: JitneyLoadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: jitney, model: bad, severity: warning}
+            exp_annotations:
+              summary: bad failed to load, so an older one may still be serving. The log has the cause.
+      - {alertname: JitneyLoadFailed, eval_time: 25m, exp_alerts: []}
+
   - name: the server's failures count, and callers' mistakes do not
     interval: 1m
     input_series:

@@ -86,12 +86,11 @@ class Image:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()
 
-    def _command(self, command, env=None, volumes=(), hosts=()):
+    def _command(self, command, env=None, volumes=()):
         return [
-            *(*self._buildah, "run", "--isolation=chroot", "--cap-drop=all"),
+            *(*self._buildah, "run", "--isolation=chroot", "--cap-drop=all", "--no-hosts"),
             *(f"--env={name}={value}" for name, value in (env or {}).items()),
             *(f"--volume={volume}" for volume in volumes),
-            *(f"--add-host={host}" for host in hosts),
             *(self._container, "--", *command),
         ]
 

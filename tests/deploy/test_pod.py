@@ -40,9 +40,16 @@ def make_pod(image, tmp_path, address):
     assert [path for path, stamp in image.files().items() if before.get(path) != stamp] == []
 
 
-def helm_test(image, make_pod, objects, address):
-    service = objects["Service"]["metadata"]["name"]
-    return image.attempt(*make_pod(objects["Pod"]["spec"]).command(), hosts=[f"{service}:{address}"]).returncode
+@pytest.fixture
+def helm_test(image, make_pod, address, tmp_path):
+    """The exit status of the test's container, to which the Service's name means the pod."""
+
+    def status_of(objects):
+        hosts = tmp_path / "hosts"
+        hosts.write_text(f"{address} {objects['Service']['metadata']['name']}\n")
+        return image.attempt(*make_pod(objects["Pod"]["spec"]).command(), volumes=[f"{hosts}:/etc/hosts:ro"]).returncode
+
+    return status_of
 
 
 def reads_a_seven(url, headers=None):
@@ -50,14 +57,16 @@ def reads_a_seven(url, headers=None):
     return status == 200 and b":7:seven" in body
 
 
-def test_the_default_pod_passes_its_probes_and_drains_within_its_grace_period(image, objects_for, make_pod, address):
+def test_the_default_pod_passes_its_probes_and_drains_within_its_grace_period(
+    objects_for, make_pod, helm_test, address
+):
     objects = objects_for({})
     pod, url = make_pod(pod_of(objects)), f"http://{address}:8000"
-    assert helm_test(image, make_pod, objects, address) == 1
+    assert helm_test(objects) == 1
     with pod.running() as container:
         container.wait_until(lambda: pod.probe("startup") == 200)
         assert (pod.probe("readiness"), pod.probe("liveness"), reads_a_seven(url)) == (200, 200, True)
-        assert helm_test(image, make_pod, objects, address) == 0
+        assert helm_test(objects) == 0
 
         container.main_process().terminate()
         wait_for(lambda: pod.probe("readiness") == 503)
@@ -82,7 +91,9 @@ def test_a_misspelt_setting_stops_the_pod(image, objects_for, make_pod):
     assert (result.returncode, "max-body-byte" in result.stderr) == (2, True)
 
 
-def test_keys_and_a_certificate_guard_both_ports_but_not_the_probes(image, objects_for, make_pod, address, tmp_path):
+def test_keys_and_a_certificate_guard_both_ports_but_not_the_probes(
+    image, objects_for, make_pod, helm_test, address, tmp_path
+):
     subject = ["-subj", "/CN=jitney", "-addext", f"subjectAltName=IP:{address}"]
     files = ["-keyout", "tls.key", "-out", "tls.crt"]
     run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files, cwd=tmp_path)
@@ -103,7 +114,7 @@ def test_keys_and_a_certificate_guard_both_ports_but_not_the_probes(image, objec
     with pod.running() as container:
         container.wait_until(lambda: pod.probe("startup") == 200)
         assert (pod.probe("readiness"), pod.probe("liveness")) == (200, 200)
-        assert helm_test(image, make_pod, objects, address) == 0
+        assert helm_test(objects) == 0
         health_check = image.config["Healthcheck"]["Test"][1:]
         assert image.attempt(*health_check, env=pod.environment() | {"JITNEY_HOST": address}).returncode == 0
         (scrape,) = objects["ServiceMonitor"]["spec"]["endpoints"]
@@ -132,7 +143,7 @@ def test_models_come_from_s3(objects_for, make_pod, address, tmp_path):
     settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     values = {
         "models": ["s3://models/production"],
-        "env": {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1", "AWS_ALLOW_HTTP": "true"},
+        "env": {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"},
         "envFrom": [{"secretRef": {"name": "s3-keys"}}],
     }
     secrets = {"s3-keys": {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password}}

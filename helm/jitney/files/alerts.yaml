@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is unavailable on a replica. Its log has the cause."
 
+      # A replica that cannot reload a model keeps serving the old one, and stays ready.
+      - alert: JitneyLoadFailed
+        expr: sum by (namespace, job, model) (increase(jitney_model_loads_total{job="jitney", outcome="failure"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} failed to load, so an older one may still be serving. The log has the cause."
+
       - alert: JitneyErrors
         expr: |
           sum by (namespace, job, model) (rate(jitney_requests_total{job="jitney", outcome="error"}[5m]))
