@@ -111,5 +111,7 @@ def test_each_target_has_its_own_onnxruntime_and_kernels(built, target):
     assert (b".nv_fatbin" in library.read_bytes()) == is_gpu
 
 
-def test_the_cpu_image_is_under_500_megabytes(image):
-    assert image.size() < 500e6
+def test_it_is_small(built, target):
+    megabytes = built.size() / 1e6
+    print(f"{target}: {megabytes:,.0f} MB")
+    assert megabytes < {"cpu": 500, "gpu": 4000}[target]
