@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from jitney.protocols.json_tensors import read_flat_values
+from jitney.protocols.json_tensors import PlainReader, plain_reader
 from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.datatypes import Datatype, Tensors
+from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import Engine
 from jitney_runtime.report import Report
 from jitney_runtime.request import Request
@@ -18,8 +18,7 @@ MAX_REMEMBERED_ENVELOPES = 1024
 
 class _Remembered(NamedTuple):
     name: str
-    datatype: Datatype
-    shape: tuple[int, ...]
+    read_values: PlainReader
     reply_form: ReplyForm
 
 
@@ -34,23 +33,23 @@ class OipDecoder:
         self._max_depth = settings.max_json_depth
         self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
-    def decode(self, body: bytes, headers: Headers) -> "_Exchange":
+    def decode(self, body: bytes, headers: Headers) -> "Exchange":
         json_length = headers.get(JSON_LENGTH)
         start = body.find(b"[", body.find(b'"data"', 0, MAX_ENVELOPE_BYTES), MAX_ENVELOPE_BYTES)
         stop = body.find(b"]", start) + 1
         is_short = json_length is None and start > 0 and len(body) - stop < MAX_ENVELOPE_BYTES
         around = (body[:start], body[stop:]) if is_short else None
         if around and (known := self._remembered.get(around)):
-            array = read_flat_values(body[start:stop], known.datatype, known.shape)
+            array = known.read_values(body, start, stop)
             if array is not None:
-                return _Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
+                return Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
 
         envelope, request = read_request(body, json_length, self._report, self._max_depth)
         reply_form = ReplyForm(envelope, self._report)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
             self._remember(around, body, envelope.inputs[0], reply_form)
-        return _Exchange(self._engine, request, envelope.id, reply_form)
+        return Exchange(self._engine, request, envelope.id, reply_form)
 
     def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
@@ -60,10 +59,11 @@ class OipDecoder:
         if len(self._remembered) >= MAX_REMEMBERED_ENVELOPES:
             self._remembered.clear()
         datatype = self._report.signature.inputs[tensor.name].datatype
-        self._remembered[around] = _Remembered(tensor.name, datatype, tensor.shape, form)
+        if reader := plain_reader(b"[", datatype, tensor.shape):
+            self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 
-class _Exchange:
+class Exchange:
     __slots__ = ("_reply_form", "engine", "id", "requests")
 
     def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
