@@ -350,3 +350,9 @@ def test_a_fault_in_the_checks_leaves_the_model_unbatched(open_engine, monkeypat
 def test_warm_up_stays_small_whatever_the_batch_limit(open_engine):
     engine = open_engine(graphs.echo("FP32", "[N, 1, D, H, W]"), {"batching": {"max_rows": 2}})
     assert engine.batcher.policy.costs._works[-1] <= 2**25
+
+
+def test_an_encoder_that_refuses_unknown_text_is_sampled_with_what_it_knows(open_engine):
+    encoder = 'ai.onnx.ml.OneHotEncoder<cats_strings = ["Oslo", "Lima"], zeros = 0>'
+    engine = open_engine(graph(f"(string[N, 1] x) => (float[N, 1, 2] y) {{ t = Identity(x)  y = {encoder}(t) }}"))
+    assert engine.report.verdict == "proved"

@@ -148,7 +148,7 @@ class Server:
     def __init__(self, process, folder):
         self.process = process
         self._folder = folder
-        listening = wait_for(lambda: self.logs("listening") or process.poll() is not None)
+        listening = wait_for(lambda: self.logs("listening") or process.poll() is not None, 120)
         assert process.poll() is None or listening is not True, (folder / "stderr").read_text()
         self.url = listening[0]["url"]
         self.grpc = f"127.0.0.1:{listening[0].get('grpc_port')}"

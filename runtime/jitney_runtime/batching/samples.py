@@ -13,7 +13,7 @@ from jitney_runtime.batching.collate import Run
 from jitney_runtime.datatypes import BOOL, BYTES, Array, Tensors
 from jitney_runtime.errors import InvalidRequestError
 from jitney_runtime.graph.indices import IndexRange
-from jitney_runtime.graph.nodes import constants
+from jitney_runtime.graph.nodes import attribute, constants
 from jitney_runtime.graph.signature import VARIABLE, Signature, TensorSpec
 
 Style = Literal["typical", "signed", "large", "negative", "zero", "nan"]
@@ -41,6 +41,7 @@ class Sampler:
     integers: Mapping[str, int] | None = None  # inputs that must hold one value
     fixed_rows: int | None = None
     packed: tuple[Packed, ...] = ()
+    categories: Mapping[str, Array] | None = None  # inputs that must hold one of a few values
 
     def make(self, rows: int, style: Style = "typical", length: int | None = None, seed: int = 0) -> Tensors:
         """Inputs with no batch axis come out the same every time, so that any two samples can share a batch."""
@@ -86,6 +87,8 @@ class Sampler:
 
     def _values(self, spec: TensorSpec, count: int, style: Style, random: np.random.Generator) -> Array:
         is_plain = style in ("typical", "signed")
+        if self.categories and spec.name in self.categories:
+            return random.choice(self.categories[spec.name], count)
         if spec.is_mask:
             return np.full(count, style != "zero")
         if spec.datatype is BOOL:
@@ -139,6 +142,21 @@ def _variations(first: Sampler, graph: GraphProto) -> Iterator[Sampler]:
     for integers in choices:
         for length in lengths:
             yield replace(first, length=length, integers=integers)
+    if categories := _encoded_categories(graph):
+        yield replace(first, categories=categories)
+
+
+def _encoded_categories(graph: GraphProto) -> dict[str, Array]:
+    """What each input's OneHotEncoder knows. scikit-learn's refuses any other value."""
+    sources, found = {value.name: value.name for value in graph.input}, {}
+    for node in graph.node:
+        feeding = {sources[name] for name in node.input if name in sources}
+        if len(feeding) == 1 and node.op_type == "OneHotEncoder":
+            texts = [text.decode(errors="replace") for text in attribute(node, "cats_strings", [])]
+            found[feeding.pop()] = np.array(texts or attribute(node, "cats_int64s"), object)
+        elif len(feeding) == 1:
+            sources |= dict.fromkeys(node.output, feeding.pop())
+    return found
 
 
 def _compared_with(graph: GraphProto, names: list[str]) -> dict[str, int]:
