@@ -31,14 +31,13 @@ _serials = count()
 class Engine(ABC):
     """One graph, or a pipeline of engines."""
 
-    sequences: Sequences | None = None
-    task: "Task | None" = None
-    why_no_task: str | None = None  # if its files suggested one
-    borrowed: "Sequence[Engine]" = ()  # the other models that a pipeline uses
-
     def __init__(self, report: Report, stats: ModelStats) -> None:
         self.report = report
         self.stats = stats
+        self.sequences: Sequences | None = None
+        self.task: Task | None = None
+        self.why_no_task: str | None = None  # if its files suggested one
+        self.borrowed: Sequence[Engine] = ()  # the other models that a pipeline uses
         self.serial = next(_serials)
         self.callers = 0  # the requests, and the pipelines, that it must stay open for
         self.companions: dict[Any, Any] = {}  # what its callers keep for as long as it lives, such as decoders

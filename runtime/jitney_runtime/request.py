@@ -1,8 +1,9 @@
 """What a caller hands the engine, and how it hears back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from jitney_runtime.datatypes import Tensors
 
@@ -17,8 +18,7 @@ class Interval(NamedTuple):
     facts: Mapping[str, str | int]
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):  # made several times faster than a dataclass
     inputs: Tensors
     priority: int = 0  # 1 is the highest; 0 means the default
     timeout: float | None = None  # seconds in the queue

@@ -1,7 +1,7 @@
 """Counts of a model's work, in plain numbers that only the event loop writes."""
 
 import time
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +24,15 @@ class Histogram:
     def observe(self, value: float) -> None:
         self.counts[bisect_left(self.bounds, value)] += 1
         self.sum += value
+
+    def observe_all(self, values: Sequence[float]) -> None:
+        ordered, below = sorted(values), 0
+        while below < len(ordered):
+            bucket = bisect_left(self.bounds, ordered[below])
+            stop = bisect_right(ordered, self.bounds[bucket]) if bucket < len(self.bounds) else len(ordered)
+            self.counts[bucket] += stop - below
+            below = stop
+        self.sum += sum(ordered)
 
     @property
     def count(self) -> int:

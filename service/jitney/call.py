@@ -82,7 +82,7 @@ class Call:
         return False
 
     def check_size(self, body_bytes: int) -> None:
-        limit = self._service.settings.max_body_bytes
+        limit = self._service.max_body_bytes
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
 
@@ -106,7 +106,7 @@ class Call:
 
     def inflate(self, body: bytes) -> bytes:
         """This and the next two are safe on any thread."""
-        return compression.decompress(body, self._headers[b"content-encoding"], self._service.settings.max_body_bytes)
+        return compression.decompress(body, self._headers[b"content-encoding"], self._service.max_body_bytes)
 
     def decode(self, body: Any) -> Decoded:
         decoded = self._decoded = self.decoder.decode(body, self._headers)
@@ -127,7 +127,7 @@ class Call:
             self._shadow.offer(self._decoded.engine, self._decoded.requests, self._answers)
         seconds = self._end("success")
         self._counts.success_seconds.observe(seconds)
-        if self._service.settings.access_log:
+        if self._service.logs_access:
             self._log(reply.status, seconds, None)
         return reply
 
@@ -144,7 +144,7 @@ class Call:
             self._counts = self._service.repository.entry(self.model).requests  # it failed before it had a version
         seconds = self._end(outcome)
         self._counts.failure_seconds.observe(seconds)
-        if self._service.settings.access_log or self._service.failure_log.allow():
+        if self._service.logs_access or self._service.failure_log.allow():
             self._log(status, seconds, error)
 
     def _end(self, outcome: str) -> float:

@@ -6,18 +6,17 @@ back-pressured is left to uvicorn and FastAPI.
 
 import asyncio
 import re
-from collections.abc import Iterable
-from functools import lru_cache
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
+from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from jitney.call import SMALL_BYTES, Call, is_small
 from jitney.connection import Connection
 from jitney.protocols.oip import OipDecoder
-from jitney.protocols.wire import Headers, Reply
+from jitney.protocols.wire import JSON_HEADERS, Headers, Reply
 from jitney.timed_call import call_class
 from jitney_runtime.errors import OverloadedError
 from jitney_runtime.request import Cancellable, Result
@@ -28,7 +27,7 @@ MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
 
 
-class _Head(NamedTuple):
+class _Head(Struct):
     """A request line and headers that the lane takes."""
 
     model: str
@@ -39,19 +38,16 @@ class _Head(NamedTuple):
     call_class: type[Call]
 
 
-class _Cycle:
+class _Cycle(Struct):
     """Stands in for uvicorn's RequestResponseCycle, whose flags uvicorn reads and sets."""
 
-    __slots__ = ("call", "disconnected", "keep_alive", "lane", "response_complete", "ticket")
-
-    response_started = False  # a reply is written all at once
-
-    def __init__(self, lane: "FastLane", call: Call, keep_alive: bool) -> None:
-        self.lane = lane
-        self.call = call
-        self.keep_alive = keep_alive
-        self.response_complete = self.disconnected = False
-        self.ticket: Cancellable | asyncio.Future[Reply] | None = None
+    lane: "FastLane"
+    call: Call
+    keep_alive: bool
+    response_complete: bool = False
+    response_started: bool = False  # it stays so, since a reply is written all at once
+    disconnected: bool = False
+    ticket: "Cancellable | asyncio.Future[Reply] | None" = None
 
     @property
     def message_event(self) -> asyncio.Event:
@@ -73,12 +69,12 @@ class _Cycle:
         call = self.call
         if isinstance(result, Exception):
             self.lane.respond(self, call.fail(result))
-        elif not is_small([result]):
-            self.ticket = call.off_the_loop(call.encode, [result])
+        elif not is_small(answers := [result]):
+            self.ticket = call.off_the_loop(call.encode, answers)
             self.ticket.add_done_callback(self._on_encoded)
         else:
             try:
-                reply = call.succeed(call.encode([result]))
+                reply = call.succeed(call.encode(answers))
             except Exception as error:
                 reply = call.fail(error)
             self.lane.respond(self, reply)
@@ -107,7 +103,8 @@ class FastLane(Connection):
     _unanswered: _Cycle | None = None  # `cycle` may already be a later, pipelined request
     _last_active = 0.0
     _idle_timer: asyncio.TimerHandle | None = None
-    _server_headers: tuple[list[tuple[bytes, bytes]] | None, bytes] = (None, b"")
+    # For a 200 in JSON, with the server's headers that it was made from. uvicorn replaces those every second.
+    _usual_opening: tuple[list[tuple[bytes, bytes]] | None, bytes] = (None, b"")
 
     def data_received(self, data: bytes) -> None:
         self._last_active = monotonic()
@@ -190,18 +187,18 @@ class FastLane(Connection):
         del cycle.call  # an idle connection must not keep a replaced model in memory
         if self.transport.is_closing():
             return
-        if self._server_headers[0] is not self.server_state.default_headers:
-            self._server_headers = (self.server_state.default_headers, _lines(self.server_state.default_headers))
+        server_headers, is_usual = (
+            self.server_state.default_headers,
+            reply.headers is JSON_HEADERS and reply.status == 200 and cycle.keep_alive,
+        )
+        if not is_usual:
+            opening = _opening(reply, server_headers, cycle.keep_alive)
+        elif self._usual_opening[0] is server_headers:
+            opening = self._usual_opening[1]
+        else:
+            self._usual_opening = (server_headers, opening := _opening(reply, server_headers, True))
         self.transport.write(
-            b"%s%sx-request-id: %s\r\ncontent-length: %d\r\n%s\r\n%s"
-            % (
-                _first_lines(reply.status, reply.headers),
-                self._server_headers[1],
-                request_id,
-                len(reply.body),
-                b"" if cycle.keep_alive else b"connection: close\r\n",
-                reply.body,
-            )
+            b"%s%s\r\ncontent-length: %d\r\n\r\n%s" % (opening, request_id, len(reply.body), reply.body)
         )
         self._last_active = monotonic()
         if not cycle.keep_alive:
@@ -233,10 +230,7 @@ class FastLane(Connection):
         self.cycle = self._unanswered = None
 
 
-@lru_cache(maxsize=256)
-def _first_lines(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> bytes:
-    return STATUS_LINE[status] + _lines(headers)
-
-
-def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-    return b"".join([b"%s: %s\r\n" % header for header in headers])
+def _opening(reply: Reply, server_headers: list[tuple[bytes, bytes]], keep_alive: bool) -> bytes:
+    """A reply's first lines, up to its request id."""
+    headers = [*reply.headers, *server_headers, *[(b"connection", b"close")] * (not keep_alive)]
+    return b"".join([STATUS_LINE[reply.status], *[b"%s: %s\r\n" % header for header in headers], b"x-request-id: "])

@@ -31,6 +31,8 @@ class Service:
         """Finds the models, the bundled examples if none is named. `keeper` loads them."""
         find_device(settings.device)  # an unusable device is one error, not one for each model
         self.settings = settings
+        # Read for every request, and pydantic's attributes are slow.
+        self.max_body_bytes, self.logs_access = settings.max_body_bytes, settings.access_log
         self.keys = Keys(settings)
         self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
         self.models_may_come = settings.watch or self.keys.has_admin

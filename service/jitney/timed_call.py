@@ -48,7 +48,7 @@ class TimedCall(Call):
             seconds = {name: self._covered(name) for name in ("decode", "queue", "run", "encode")}
             seconds["total"] = monotonic() - self._started
             timing = ", ".join(f"{name};dur={each * 1000:.3f}" for name, each in seconds.items())
-            reply = reply._replace(headers=(*reply.headers, (b"server-timing", timing.encode())))
+            reply = Reply(reply.status, reply.body, (*reply.headers, (b"server-timing", timing.encode())))
         return super().succeed(reply)
 
     def _record_failure(self, status: int, outcome: str, error: Exception | None) -> None:

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import get_ident
 
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.execute import Execution, Shortage
@@ -29,7 +30,6 @@ log = logging.getLogger(__name__)
 clock = time.monotonic
 
 
-@dataclass(eq=False, slots=True)
 class Job(Ticket):
     """A ticket, with what the policy never sees."""
 
@@ -41,17 +41,16 @@ class Job(Ticket):
 
     def cancel(self) -> None:
         self.batcher.policy.remove(self)
-        self._settle()
+        self.on_done = None
+        if self.timer is not None:
+            self.timer.cancel()
 
     def finish(self, result: Result) -> None:
-        if on_done := self._settle():
-            deliver(on_done, result)
-
-    def _settle(self) -> OnDone | None:
         on_done, self.on_done = self.on_done, None
         if self.timer is not None:
             self.timer.cancel()
-        return on_done
+        if on_done is not None:
+            deliver(on_done, result)
 
 
 def deliver(on_done: OnDone, result: Result) -> None:
@@ -88,15 +87,17 @@ class Batcher:
         self._workers = Workers(runner.depth)
         self._stop_workers = weakref.finalize(self, self._workers.stop)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_thread = 0
         self._dispatch_is_due = False
         self._departure_timer: asyncio.Handle | None = None
         self._closed = False
 
     def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnDone, admitted: bool = False) -> Job:
         """Queue `inputs`, or raise a refusal. An `admitted` job continues work already accepted, and is not refused."""
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:
-            self._adopt(loop)
+        loop = self._loop
+        # Asking asyncio for the loop costs a system call.
+        if loop is None or self._loop_thread != get_ident() or not loop.is_running():
+            loop = self._adopt(asyncio.get_running_loop())
         if self._closed:
             raise NotReadyError("the model has failed, and needs a restart" if self.fault else "the model is closed")
         now, limits = clock(), self.policy.queue_limits
@@ -138,12 +139,15 @@ class Batcher:
         if self.fault is None:
             self._workers.join()
 
-    def _adopt(self, loop: asyncio.AbstractEventLoop) -> None:
-        if self._loop is not None and not self._loop.is_closed():
-            raise RuntimeError("a model serves one event loop at a time")
-        self._drain()
-        self._loop, self._dispatch_is_due, self._departure_timer = loop, False, None
-        self.policy.running, self._on_workers, self._watchdog = 0, {}, None
+    def _adopt(self, loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+        if loop is not self._loop:
+            if self._loop is not None and not self._loop.is_closed():
+                raise RuntimeError("a model serves one event loop at a time")
+            self._drain()
+            self._loop, self._dispatch_is_due, self._departure_timer = loop, False, None
+            self.policy.running, self._on_workers, self._watchdog = 0, {}, None
+        self._loop_thread = get_ident()
+        return loop
 
     def _drain(self) -> list[Job]:
         waiting = self.policy.waiting()
@@ -176,9 +180,7 @@ class Batcher:
             job.finish(_expired(job))
 
     def _start(self, loop: asyncio.AbstractEventLoop, batch: list[Job], now: float) -> None:
-        observe_wait = self.stats.queue_seconds.observe
-        for job in batch:
-            observe_wait(now - job.arrival)
+        self.stats.queue_seconds.observe_all([now - job.arrival for job in batch])
         requests, rows = [job.inputs for job in batch], [job.rows for job in batch]
         if not self._is_cheap(batch[0], sum(rows)):
             self._on_workers[batch[0]] = (now, batch)

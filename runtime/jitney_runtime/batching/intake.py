@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Hashable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.datatypes import BYTES, Array, Tensors
@@ -12,7 +13,7 @@ from jitney_runtime.graph.signature import Signature
 MAX_REMEMBERED_SHAPES = 4096
 
 
-class Form(NamedTuple):
+class Form(Struct, frozen=True):
     """A request's size and kind, as its ticket will state them."""
 
     rows: int
@@ -34,7 +35,9 @@ class Intake:
 
     def accept(self, inputs: Tensors) -> tuple[Tensors, Form]:
         """The inputs to run and their form. Raises InvalidRequestError."""
-        shapes = tuple([(name, array.dtype, array.shape) for name, array in inputs.items()])
+        shapes: tuple[Hashable, ...] = ()
+        for name, array in inputs.items():
+            shapes += (name, array.dtype, array.shape)
         form = self._forms.get(shapes)
         if form is None:
             self._signature.check(inputs)
@@ -82,13 +85,13 @@ class Intake:
         for name, allowed in self._index_ranges.items():
             if name in inputs:
                 allowed.check(name, inputs[name])
-        rows, width, nbytes, key, length = form
+        nbytes, key, length = form.nbytes, form.key, form.length
         nbytes += sum(sum(map(len, inputs[name].flat)) for name in self._texts if name in inputs)
         if key is not None:
             padding = self._collator.padding
             exact_length = None if not padding or length is None or padding.is_harmless(inputs, length) else length
             key = (key, exact_length, *[_fingerprint(inputs[name]) for name in self._shared])
-        return Form(rows, width, nbytes, key, length)
+        return Form(form.rows, form.width, nbytes, key, length)
 
 
 def _fingerprint(array: Array) -> Hashable:

@@ -62,15 +62,15 @@ class Layout:
     def split(self, outputs: Tensors, rows: Sequence[int]) -> list[Tensors]:
         stops = list(accumulate(rows))
         self._check(outputs, self.fixed_rows or stops[-1])
-        spans = list(zip([0, *stops], stops, strict=False))
+        spans = list(map(slice, [0, *stops], stops))
         answers: list[Tensors] = [{} for _ in rows]
         for name, axis in self.output_axes.items():
             array = outputs[name]
-            for answer, (start, stop) in zip(answers, spans, strict=True):
+            for answer, span in zip(answers, spans, strict=True):
                 if axis == 0:
-                    answer[name] = array[start:stop]
+                    answer[name] = array[span]
                 else:
-                    answer[name] = array if axis is None else along(array, axis, start, stop)
+                    answer[name] = array if axis is None else along(array, axis, span.start, span.stop)
         return answers
 
     def piece(self, inputs: Tensors, start: int, stop: int) -> Tensors:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
+from msgspec import Struct
+
 from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.lengths import widths_to_join
 from jitney_runtime.errors import ExpiredError, OverloadedError
@@ -44,8 +46,7 @@ class QueueLimits:
         return asked if 0 < asked <= self.priority_levels else self.default_priority
 
 
-@dataclass(eq=False, slots=True)
-class Ticket:
+class Ticket(Struct, eq=False):
     rows: int
     width: int  # bytes in a row; tickets of one key and different widths are padded to the widest
     nbytes: int
@@ -135,6 +136,10 @@ class Policy(Generic[T]):
             self._work_by_priority[priority] = work
         return True
 
+    def _empty(self) -> None:
+        self._groups, self._work_by_priority = {}, {}
+        self.tickets = self.rows = self.nbytes = 0
+
     def hold(self, nbytes: int) -> None:
         """Count a request that waits outside the queue, such as a sequence's later step, against the limits."""
         self.check_room()
@@ -178,8 +183,11 @@ class Policy(Generic[T]):
         while self._groups:
             chosen = self._choose()
             late = [ticket for ticket in chosen if ticket.deadline < now]
-            for ticket in late or chosen:
-                self.remove(ticket)
+            if not late and len(chosen) == self.tickets and not self.held:
+                self._empty()  # the usual case, and far quicker
+            else:
+                for ticket in late or chosen:
+                    self.remove(ticket)
             if not late:
                 self._batches += 1
                 self.running += 1
@@ -211,7 +219,7 @@ class Policy(Generic[T]):
         others = sorted(head.priority for head in heads if head.key == lead.key and head is not lead)
         waiting = chain.from_iterable(self._groups[priority, lead.key] for priority in (lead.priority, *others))
         window = list(islice(waiting, max(LENGTH_WINDOW, self.limits.max_rows)))
-        if all(ticket.width == lead.width for ticket in window):
+        if len({ticket.width for ticket in window}) == 1:
             return self._fill(window, lead.width)
         return self._choose_by_length(lead, window)
 

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from jitney_runtime.batching.batcher import Batcher, clock, deliver
 from jitney_runtime.datatypes import BYTES, Tensors

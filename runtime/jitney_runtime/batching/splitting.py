@@ -1,6 +1,6 @@
 """Runs a request that is larger than a batch as pieces, and rejoins their answers."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from jitney_runtime.batching.batcher import Batcher, deliver
 from jitney_runtime.batching.intake import Form
@@ -42,7 +42,7 @@ class SplitRequest:
         self._rows_sent = min(self._form.rows, start + self._batcher.policy.rows_that_fit(self._form.width))
         piece = self._layout.piece(self._inputs, start, self._rows_sent)
         # A piece counts as all of the request's bytes, since all of them are held.
-        form = self._form._replace(rows=self._rows_sent - start)
+        form = replace(self._form, rows=self._rows_sent - start)
         self._job = self._batcher.submit(request, piece, form, self._on_piece, admitted)
 
     def _on_piece(self, result: Result) -> None:

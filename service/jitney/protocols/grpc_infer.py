@@ -62,14 +62,14 @@ class GrpcDecoder:
             return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
 
         request = scheduled(read_inputs(envelope, signature, values), envelope.parameters)
-        return _Exchange(self._engine, request, body.id or None, ReplyForm(envelope, self._engine.report))
+        return _Exchange(self._engine, [request], body.id or None, ReplyForm(envelope, self._engine.report))
 
 
 class _Exchange(Exchange):
     def encode(self, answers: list[Tensors]) -> Reply:
         report = self.engine.report
         response = messages.InferResponse(model_name=report.name, model_version=report.version, id=self.id)
-        for name, array in self._reply_form.tensors(answers[0]).items():
+        for name, array in self.reply_form.tensors(answers[0]).items():
             response.outputs.add(name=name, datatype=BY_DTYPE[array.dtype].name, shape=array.shape)
             response.raw_output_contents.append(write_bytes(array))
         return Reply(200, response.SerializeToString(), ())

@@ -25,6 +25,8 @@ MAX_OPENING_BYTES = 256
 PlainReader = Callable[[bytes, int, int], Array | None]
 
 _NON_FINITE = {"nan": math.nan, "infinity": math.inf, "-infinity": -math.inf}
+_NOT_FOR_ORJSON = {BYTES.dtype, BF16.dtype}
+_N = ord("n")  # a search for a number is quicker than one for bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _STRUCT_CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 _STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
@@ -110,7 +112,7 @@ def write_nested(array: Array) -> Any:
         return orjson.Fragment(write_values(array))
     if array.ndim == 0:
         return orjson.Fragment(write_values(array)[1:-1])
-    if array.size > PIECE_VALUES or array.dtype in (BYTES.dtype, BF16.dtype) or not array.size:
+    if array.size > PIECE_VALUES or array.dtype in _NOT_FOR_ORJSON or not array.size:
         return [write_nested(part) for part in array]
     return orjson.Fragment(_write_piece(np.ascontiguousarray(array)))
 
@@ -118,7 +120,7 @@ def write_nested(array: Array) -> Any:
 def write_values(array: Array) -> bytes:
     """A flat list. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
     flat = array.ravel()
-    if flat.dtype.kind in "OV":
+    if flat.dtype in _NOT_FOR_ORJSON:
         return orjson.dumps(flat.tolist()) if flat.dtype == BYTES.dtype else write_values(flat.astype(np.float32))
     if flat.size <= PIECE_VALUES:
         return _write_piece(flat)
@@ -127,8 +129,8 @@ def write_values(array: Array) -> bytes:
 
 
 def _write_piece(values: Array) -> bytes:
-    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"n" not in text:  # orjson writes every non-finite number as null
+    text = orjson.dumps(values, None, orjson.OPT_SERIALIZE_NUMPY)
+    if _N not in text:  # orjson writes every non-finite number as null
         return text
     specials = values[~np.isfinite(values)].tolist()
     words = [b'"Infinity"' if value > 0 else b'"-Infinity"' if value < 0 else b'"NaN"' for value in specials]

@@ -1,6 +1,8 @@
 """The Open Inference Protocol as a wire format."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from jitney.protocols.json_tensors import PlainReader, plain_reader
 from jitney.protocols.oip_reply import ReplyForm
@@ -16,7 +18,7 @@ MAX_ENVELOPE_BYTES = 512
 MAX_REMEMBERED_ENVELOPES = 1024
 
 
-class _Remembered(NamedTuple):
+class _Remembered(Struct):
     name: str
     read_values: PlainReader
     reply_form: ReplyForm
@@ -42,14 +44,14 @@ class OipDecoder:
         if around and (known := self._remembered.get(around)):
             array = known.read_values(body, start, stop)
             if array is not None:
-                return Exchange(self._engine, Request({known.name: array}), None, known.reply_form)
+                return Exchange(self._engine, [Request({known.name: array})], None, known.reply_form)
 
         envelope, request = read_request(body, json_length, self._report, self._max_depth)
         reply_form = ReplyForm(envelope, self._report)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
             self._remember(around, body, envelope.inputs[0], reply_form)
-        return Exchange(self._engine, request, envelope.id, reply_form)
+        return Exchange(self._engine, [request], envelope.id, reply_form)
 
     def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
@@ -63,17 +65,14 @@ class OipDecoder:
             self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 
-class Exchange:
-    __slots__ = ("_reply_form", "engine", "id", "requests")
-
-    def __init__(self, engine: Engine, request: Request, request_id: str | None, reply_form: ReplyForm) -> None:
-        self.engine = engine
-        self.requests = [request]
-        self.id = request_id
-        self._reply_form = reply_form
+class Exchange(Struct):
+    engine: Engine
+    requests: list[Request]
+    id: str | None
+    reply_form: ReplyForm
 
     def encode(self, answers: list[Tensors]) -> Reply:
-        return self._reply_form.encode(answers[0], self.id)
+        return self.reply_form.encode(answers[0], self.id)
 
 
 def example_request(report: Report) -> dict[str, Any] | None:

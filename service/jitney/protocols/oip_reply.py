@@ -59,21 +59,24 @@ class ReplyForm:
         }
 
     def encode(self, outputs: Tensors, request_id: str | None) -> Reply:
-        end = b"]}" if request_id is None else b'],"id":%s}' % dumps(request_id)
-        tensors, attachments = [], []
+        parts, attachments = [self._opening], []
         for name, is_binary, classes, opening in self._outputs:
             array = self._classify(name, outputs[name], classes) if classes else outputs[name]
             if is_binary:
                 attachments.append(write_bytes(array))
-                size = len(attachments[-1])
-                tensors.append(b'%s%s,"parameters":{"binary_data_size":%d}}' % (opening, dumps(array.shape), size))
+                parts += (
+                    opening,
+                    dumps(array.shape),
+                    b',"parameters":{"binary_data_size":%d}' % len(attachments[-1]),
+                    b"},",
+                )
             else:
-                tensors.append(b'%s%s,"data":%s}' % (opening, dumps(array.shape), write_values(array)))
-        text = b"%s%s%s" % (self._opening, b",".join(tensors), end)
+                parts += opening, dumps(array.shape), b',"data":', write_values(array), b"},"
+        parts[-1] = b"}]}" if request_id is None else b'}],"id":%s}' % dumps(request_id)
         if not attachments:
-            return Reply(200, text)
-        headers = ((b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % len(text)))
-        return Reply(200, b"".join([text, *attachments]), headers)
+            return Reply(200, b"".join(parts))
+        headers = ((b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % sum(map(len, parts))))
+        return Reply(200, b"".join(parts + attachments), headers)
 
     def _classify(self, name: str, scores: Array, count: int) -> Array:
         layout = self._report.layout

@@ -1,7 +1,9 @@
 """What every wire format takes and gives."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from jitney.settings import Settings
 from jitney_runtime.datatypes import Tensors
@@ -12,12 +14,13 @@ Headers = Mapping[bytes, bytes]  # names in lower case
 QUERY = b":query"  # the query string travels among them, under a name that no header can have
 
 JSON_TYPE = (b"content-type", b"application/json")
+JSON_HEADERS = (JSON_TYPE,)
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True, gc=False):
     status: int
     body: bytes
-    headers: tuple[tuple[bytes, bytes], ...] = (JSON_TYPE,)
+    headers: tuple[tuple[bytes, bytes], ...] = JSON_HEADERS
 
 
 class Decoded(Protocol):
