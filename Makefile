@@ -18,7 +18,7 @@ serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Installs, downloads, sanitizers and other people's programs.
 test-slow: setup $(TOOLS)/installed

@@ -156,7 +156,7 @@ class Server:
 
     @property
     def stdout(self):
-        return (self._folder / "stdout").read_text()
+        return (self._folder / "stdout").read_text(errors="replace")  # it may be mid-write
 
     def logs(self, message=None):
         lines = [json.loads(line) for line in (self._folder / "stderr").read_text().split("\n")[:-1] if line[:1] == "{"]
