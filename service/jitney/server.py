@@ -8,6 +8,7 @@ import logging
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -41,6 +42,8 @@ def serve(service: Service, on_loaded: Callable[[str], None]) -> bool:
     # What exists now lives for good. Leaving it out of collections cuts the slowest requests' latency.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    # The loop gives up the GIL at every read, and waits this long for it while a thread decodes. The default is 5 ms.
+    sys.setswitchinterval(0.001)
     server.run([server.listener.dup() for _ in range(ACCEPTS_A_TURN - 1)] + [server.listener])
     if service.tracer:
         service.tracer.flush()

@@ -43,16 +43,20 @@ def read_json(body: bytes, decoder: "msgspec.json.Decoder[T]", max_depth: int) -
 def _with_bare_words_wrapped(body: bytes) -> bytearray:
     """Python's json module writes NaN and Infinity bare. As objects, they cannot be mistaken for a caller's text."""
 
-    def wrap(text: bytes) -> bytes:
-        text = text.replace(b"NaN", b'{"bare":"NaN"}').replace(b"Infinity", b'{"bare":"Infinity"}')
-        return text.replace(b'-{"bare":"I', b'{"bare":"-I')
-
     wrapped, done = bytearray(), 0
+
+    def wrap(start: int, stop: int) -> None:
+        while start < stop:  # in pieces, since each holds the GIL
+            end = comma if (comma := body.find(b",", start + _STEPS_AT_A_TIME, stop)) >= 0 else stop
+            text = body[start:end].replace(b"NaN", b'{"bare":"NaN"}').replace(b"Infinity", b'{"bare":"Infinity"}')
+            wrapped.extend(text.replace(b'-{"bare":"I', b'{"bare":"-I'))
+            start = end
+
     for string in _STRINGS.finditer(body):
-        wrapped += wrap(body[done : string.start()])
-        wrapped += string[0]
+        wrap(done, string.start())
+        wrapped.extend(string[0])
         done = string.end()
-    wrapped += wrap(body[done:])
+    wrap(done, len(body))
     return wrapped
 
 

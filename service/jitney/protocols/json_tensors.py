@@ -125,7 +125,8 @@ def write_values(array: Array) -> bytes:
     if flat.size <= PIECE_VALUES:
         return _write_piece(flat)
     pieces = [_write_piece(flat[start : start + PIECE_VALUES])[1:-1] for start in range(0, flat.size, PIECE_VALUES)]
-    return b"[%s]" % b",".join(pieces)
+    pieces[0], pieces[-1] = b"[" + pieces[0], pieces[-1] + b"]"
+    return b",".join(pieces)  # unlike formatting, a large join lets go of the GIL
 
 
 def _write_piece(values: Array) -> bytes:

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from jitney.answering import answer, decode, run
-from jitney.call import HUNG_UP, SMALL_BYTES, Call
+from jitney.call import HUGE_BYTES, HUNG_UP, SMALL_BYTES, Call
 from jitney.protocols.wire import QUERY, Reply, WireFormat
 from jitney.service import Service
 from jitney.timed_call import call_class
@@ -56,7 +56,7 @@ async def _read_body(call: Call, request: Request) -> bytes:
         chunks.append(chunk)
         call.check_size(size := size + len(chunk))
         call.hold_body(size)
-    return b"".join(chunks)
+    return await run(call, b"".join, chunks, size > HUGE_BYTES)
 
 
 async def _answer(call: Call, body: bytes) -> Reply:
