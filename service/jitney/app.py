@@ -29,7 +29,7 @@ def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
     """
     service = Service([*map(os.fspath, models)], Settings(**settings))  # type: ignore[arg-type]
     if given := _FOR_THE_SERVER & settings.keys():
-        raise ValueError(f"{min(given)} needs `jitney serve`; set it on the server that runs this application")
+        raise ValueError(f"{min(given)} is a setting of `jitney serve` only, since create_app opens no socket")
     service.keeper.load_all()
     entries = service.repository.entries
     if entries and not service.repository.engines and not service.settings.watch:

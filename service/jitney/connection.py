@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from jitney.failures import error_reply
@@ -27,11 +28,32 @@ class Connection(HttpToolsProtocol):
         elif not self.is_mid_request:
             self._head_bytes = len(data)
             self._stop_upload_timer()  # it was timing the silence before the first request
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        self._parse(data)
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
             self._refuse(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
         elif self._upload_timer is None and (self.is_mid_request or self._head_bytes is not None):
             self._start_upload_timer()
+
+    def _parse(self, data: bytes) -> None:
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserError:
+                self._refuse(400, "the request is not valid HTTP/1.1")
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body. So start again.
+                if self.parser.get_method() == b"CONNECT":
+                    self._refuse(400, "this server is not a proxy")
+                    return
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+
+    def _head_without_upgrade(self) -> bytes:
+        first = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join([first, *(b"%s: %s" % each for each in self.headers if each[0] != b"upgrade"), b"", b""])
 
     def on_message_begin(self) -> None:
         self.url = b""
@@ -42,7 +64,7 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
-        if not self.take_request():
+        if not self.parser.should_upgrade() and not self.take_request():
             url, headers, expects_continue = self.url, self.headers, self.expect_100_continue
             super().on_message_begin()
             self.url, self.expect_100_continue = url, expects_continue
@@ -56,7 +78,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self.is_mid_request = False
         self._stop_upload_timer()
-        self.finish_request()
+        if not self.parser.should_upgrade():
+            self.finish_request()
 
     def finish_request(self) -> None:
         if self.cycle.response_complete and not self.pipeline:

@@ -21,7 +21,7 @@ from jitney.timed_call import call_class
 from jitney_runtime.errors import OverloadedError
 from jitney_runtime.request import Cancellable, Result
 
-_FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
+_FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
 _match_route = re.compile(rb"/v2/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?/infer").fullmatch
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024

@@ -35,6 +35,22 @@ def test_a_request_that_trickles_in_times_out_but_an_idle_or_waiting_caller_does
     wait_for(lambda: server.metric("jitney_body_bytes") == 0)
 
 
+@pytest.mark.parametrize("cut", [0, 10, 70])
+def test_an_offer_of_http2_is_ignored(server, cut):
+    request = post_bytes("m", body_of({"x": np.zeros((1, 4), "f4")}), "Connection: Upgrade", "Upgrade: h2c")
+    connection = server.connect().send(request[: len(request) - cut])
+    time.sleep(0.05)
+    connection.send(request[len(request) - cut :] + request + REQUEST)
+    assert [connection.receive().outputs["y"].tolist() for _ in range(3)] == [[[1] * 4]] * 3
+
+
+@pytest.mark.parametrize(
+    ("sent", "words"), [(b"hello\r\n\r\n", "not valid HTTP"), (b"CONNECT a:1 HTTP/1.1\r\n\r\n", "not a proxy")]
+)
+def test_what_is_no_request_gets_an_error_in_json(server, sent, words):
+    assert words in server.connect().send(sent).receive().error
+
+
 def test_endless_headers_are_refused(server):
     connection = server.connect().send(b"GET /v2 HTTP/1.1\r\nX-Long: " + b"a" * 66_000)
     assert connection.receive().refuses("headers are over the limit", 431)
