@@ -17,7 +17,7 @@ from jitney_runtime.errors import JitneyError, OverloadedError, TooLargeError, s
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
-HUGE_BYTES = 8 * 2**20
+HUGE_BYTES = 8 * 2**20  # bodies past this take turns on one thread
 HUNG_UP = 499
 
 A = TypeVar("A")

@@ -22,6 +22,7 @@ from jitney_runtime.errors import OverloadedError
 from jitney_runtime.request import Cancellable, Result
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
+# The name is printable ASCII without `"`, `#`, `?` or a slash, even an escaped one. FastAPI gets any other.
 _match_route = re.compile(rb"/v2/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?/infer").fullmatch
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
@@ -187,16 +188,13 @@ class FastLane(Connection):
         del cycle.call  # an idle connection must not keep a replaced model in memory
         if self.transport.is_closing():
             return
-        server_headers, is_usual = (
-            self.server_state.default_headers,
-            reply.headers is JSON_HEADERS and reply.status == 200 and cycle.keep_alive,
-        )
-        if not is_usual:
-            opening = _opening(reply, server_headers, cycle.keep_alive)
-        elif self._usual_opening[0] is server_headers:
+        server_headers = self.server_state.default_headers
+        if reply.headers is JSON_HEADERS and reply.status == 200 and cycle.keep_alive:
+            if self._usual_opening[0] is not server_headers:
+                self._usual_opening = (server_headers, _opening(reply, server_headers, keep_alive=True))
             opening = self._usual_opening[1]
         else:
-            self._usual_opening = (server_headers, opening := _opening(reply, server_headers, True))
+            opening = _opening(reply, server_headers, cycle.keep_alive)
         self.transport.write(
             b"%s%s\r\ncontent-length: %d\r\n\r\n%s" % (opening, request_id, len(reply.body), reply.body)
         )

@@ -77,15 +77,9 @@ class Keeper:
             seen = await self._scan()
             if name not in seen:
                 raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, seen)}")
-            names = [name]
-            for each in names:
+            for each in self._loaded_along_with(name, seen):
                 self.unloaded.discard(each)
                 self._accept(each, seen[each])
-                steps = {step.model for step in seen[each].listing.config.pipeline}
-                names += sorted(steps & seen.keys() - {*names, *self.repository.models})
-                # The pipelines that use it are made anew, from their files as they are now.
-                for user in sorted(seen.keys() & self.repository.models.keys() - set(names)):
-                    names += [user] * any(step.model == each for step in seen[user].listing.config.pipeline)
             for entry in self.repository.entries:
                 if entry.source.name == name and entry.failure:
                     entry.marks = replace(entry.marks, tried=None)
@@ -94,13 +88,22 @@ class Keeper:
                 if entry.failure:
                     raise InvalidRequestError(f"{quote(name)}, version {entry.source.version}: {entry.failure}")
 
+    def _loaded_along_with(self, name: str, seen: dict[str, Sighting]) -> list[str]:
+        """The model, the steps that it lacks, and the loaded pipelines that use any of those."""
+        names, loaded = [name], self.repository.models.keys()
+        for each in names:
+            lacking = {step for step in seen[each].listing.steps if step in seen and step not in loaded}
+            users = {user for user in seen.keys() & loaded if each in seen[user].listing.steps}
+            names += sorted((lacking | users) - set(names))
+        return names
+
     async def unload(self, name: str, with_steps: bool = False) -> None:
         async with self._turn:
             if name not in self.unloaded:
                 self.repository.versions(name)
             self.unloaded.add(name)
             if with_steps and name in self._accepted:
-                self.unloaded.update(step.model for step in self._accepted[name].listing.config.pipeline)
+                self.unloaded.update(self._accepted[name].listing.steps)
             await self._reconcile()
 
     async def _scan(self) -> dict[str, Sighting]:

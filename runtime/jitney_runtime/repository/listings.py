@@ -19,6 +19,11 @@ class Listing:
     label_files: tuple[Path, ...] = ()
     problem: str | None = None  # with the model as a whole, so that which versions are wanted is not known
 
+    @property
+    def steps(self) -> list[str]:
+        """The models that it is made of, if it is a pipeline."""
+        return [step.model for step in self.config.pipeline]
+
     def with_problem(self, problem: str) -> "Listing":
         return replace(self, wanted=tuple(replace(each, problem=problem) for each in self.wanted), problem=problem)
 

@@ -42,7 +42,7 @@ def sight(listing: Listing, weights: KnownWeights) -> Sighting:
 def steps_first(sightings: Mapping[str, Sighting]) -> list[Sighting]:
     """Each pipeline after the models that it is made of."""
     found = dict(sightings)
-    steps = {name: [step.model for step in each.listing.config.pipeline] for name, each in found.items()}
+    steps = {name: each.listing.steps for name, each in found.items()}
     while True:
         try:
             return [found[name] for name in graphlib.TopologicalSorter(steps).static_order() if name in found]
