@@ -19,6 +19,8 @@ cacheSize: 10Gi
 # Flags of `jitney serve`, without their leading dashes. The grace period follows from the last two.
 settings:
   host: 0.0.0.0
+  # Keys of model.yaml for every model, each as KEY=VALUE, such as [precision=fp16, batching.max_rows=8].
+  set: []
   drain-seconds: 5
   shutdown-seconds: 25
 # Other variables, by name, such as AWS_REGION.

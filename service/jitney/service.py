@@ -37,7 +37,8 @@ class Service:
         self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
         self.models_may_come = settings.watch or self.keys.has_admin
         reports = MemoryReports(settings.report_folder, lambda: self.repository.engines, settings.model_dump())
-        catalog = Catalog(models or [str(files("jitney") / "examples")], settings.cache_folder, self.models_may_come)
+        places = models or [str(files("jitney") / "examples")]
+        catalog = Catalog(places, settings.cache_folder, self.models_may_come, settings.set)
         self.keeper = Keeper(catalog, settings.load_options(reports.write))
         self.repository: Repository = self.keeper.repository
         self.unknown_model_counts = RequestCounts()

@@ -1,12 +1,15 @@
 """The server's settings. Each is a flag of `jitney serve`, and a JITNEY_* environment variable."""
 
+import json
+import os
+import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from jitney_runtime.batching.batcher import Watch
 from jitney_runtime.batching.execute import Shortage
@@ -14,6 +17,21 @@ from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.devices.cores import usable_cores
 from jitney_runtime.options import LoadOptions, default_cache_folder
 from jitney_runtime.repository.config import DeviceName
+from jitney_runtime.repository.overrides import Overrides, check_override
+
+
+def _gather_overrides(given: object) -> object:
+    """The variable holds words, as a command line does. Flags go over it key by key, and do not hide the rest."""
+    if isinstance(given, Mapping):
+        given = [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in given.items()]
+    words = shlex.split(given) if isinstance(given, str) else given
+    if not isinstance(words, list | tuple):
+        return words
+    return [*(word for word in shlex.split(os.environ.get("JITNEY_SET", "")) if word not in words), *words]
+
+
+def _check_overrides(overrides: Overrides) -> Overrides:
+    return tuple(map(check_override, overrides))
 
 
 class Settings(BaseSettings):
@@ -39,6 +57,13 @@ class Settings(BaseSettings):
     threads: Annotated[
         int | None, Field(ge=1, le=1024, description="CPU threads, shared among the models; by default, one a core.")
     ] = None
+    set: Annotated[
+        Overrides,
+        NoDecode,
+        BeforeValidator(_gather_overrides),
+        AfterValidator(_check_overrides),
+        Field(description="Set a key of model.yaml for every model, such as batching.max_rows=8. May be repeated."),
+    ] = ()
     drain_seconds: Annotated[
         float, Field(ge=0, description="After SIGTERM, how long to keep serving while readiness fails.")
     ] = 1

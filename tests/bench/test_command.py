@@ -75,6 +75,17 @@ def test_a_model_is_served_measured_and_stopped(bench, tmp_path, monkeypatch):
     assert set(psutil.Process().children()) == before
 
 
+def test_set_reaches_both_the_made_up_request_and_the_server(bench, tmp_path):
+    text = "(float[N, 4] x, float[N, 1] label) => (float[N, 4] y, float[N, 1] z) { y = Neg(x) z = Abs(label) }"
+    output, saved = bench(save(tmp_path / "pruned", graphs.graph(text)), *BRIEFLY, "--set", "outputs=y")
+    assert ("pruned: x FP32[1, 4];" in output, saved["steps"][0]["failures"]) == (True, [])
+
+
+def test_set_is_refused_for_a_running_server(bench, url):
+    with pytest.raises(JitneyError, match="--set cannot change a server that is already running"):
+        bench(url, *BRIEFLY, "--set", "precision=fp16")
+
+
 @pytest.mark.slow
 def test_an_interrupted_run_keeps_its_finished_steps_and_stops_its_server(tmp_path):
     (requests := tmp_path / "requests.json").write_text(ONE_ROW)

@@ -60,6 +60,8 @@ def test_a_null_value_works_or_is_refused_by_name(name):
         ({"settings": {"api-key": "in plain sight"}}, "api-key"),
         ({"settings": {"port": 9000}}, "port"),
         ({"settings": {"drain_seconds": 1}}, "drain_seconds"),
+        ({"settings": {"set": ["precision"]}}, "/settings/set"),
+        ({"settings": {"set": [{"precision": "fp16"}]}}, "/settings/set"),
         ({"env": {"JITNEY_DRAIN_SECONDS": "100"}}, "JITNEY_DRAIN_SECONDS"),
         ({"autoscaling": {"mode": "keda"}}, "needs autoscaling.prometheusUrl"),
         ({"autoscaling": {"mode": "hpa", "minReplicas": 5}}, "minReplicas is above"),
@@ -74,6 +76,14 @@ def test_settings_become_flags():
     settings = {"max-queue-bytes": 2**33, "max-queue-seconds": 0.5, "access-log": True, "fast-lane": False}
     arguments = container_of(render({"settings": settings}))["args"]
     assert {"--max-queue-bytes=8589934592", "--max-queue-seconds=0.5", "--access-log", "--no-fast-lane"} < {*arguments}
+
+
+def test_model_keys_become_flags_in_their_order_and_as_they_were_written():
+    overrides = ["precision=fp16", "device=[cuda:0, cuda:1]", 'placement./layer.0/$(HOME)*="cpu" # a=b']
+    objects = render({"settings": {"set": overrides}, "servingRuntime": {"enabled": True}})
+    for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
+        flags = [each for each in container["args"] if each.startswith("--set")]
+        assert flags == [f"--set={each}".replace("$", "$$") for each in overrides]
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,15 @@ def test_a_failed_download_changes_no_file_and_a_lost_manifest_is_made_again(min
     assert [path.read_bytes()[:1] for path in mirror.path.iterdir()] == [b"2"] * 3
 
 
+def test_the_versions_that_the_command_line_asks_for_are_downloaded_and_kept(minio):
+    for version in (1, 2):
+        minio.store.put(f"chosen/m/{version}/model.onnx", plus(version).SerializeToString())
+    with serving("s3://bucket/chosen", "--set", "versions=1", **minio.environment) as server:
+        assert (downloads(server), added(server)) == (["m/1/model.onnx"], 1)
+        assert run_jitney("inspect", "s3://bucket/chosen", "--device", "cpu", **minio.environment).returncode == 0
+        assert list(server.index()) == [("m", "1")]
+
+
 def test_long_listings_and_large_files_arrive_whole(minio):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(minio.store.put, [f"many/a/{number}.txt" for number in range(1100)], itertools.repeat(b"")))

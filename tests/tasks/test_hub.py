@@ -98,6 +98,12 @@ def test_only_what_is_needed_is_downloaded_once_and_then_works_offline(stand_in)
         assert sorted(fetched) == ["onnx/model.onnx", "onnx/model.onnx_data", "tokenizer.json"]
 
 
+def test_a_downloaded_model_takes_settings_from_the_command_line(stand_in):
+    first = solo(encoder())(token_inputs("a taxi"))["hidden"][0, 0]
+    with serving("hf://org/tiny", "--set", "text.pooling=first", "--set=text.normalize=false", **stand_in[0]) as server:
+        np.testing.assert_allclose(server.predict("tiny", ["a taxi"]).predictions, [first], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("address", "words"), [("hf://org/absent", "cannot download"), ("hf://org/tiny/other.onnx", "model_fp16.onnx")]
 )

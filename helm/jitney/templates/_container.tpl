@@ -28,6 +28,10 @@ securityContext:
 - --{{ ternary "" "no-" $value }}{{ $name }}
 {{- else if kindIs "string" $value }}
 - {{ include "jitney.literal" (printf "--%s=%s" $name $value) }}
+{{- else if kindIs "slice" $value }}
+{{- range $value }}
+- {{ include "jitney.literal" (printf "--%s=%s" $name .) }}
+{{- end }}
 {{- else }}
 - --{{ $name }}={{ toJson $value }}
 {{- end }}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, LoadError, LoadLaterError
+from jitney_runtime.errors import JitneyError, LoadError, LoadLaterError, quote_all
 from jitney_runtime.loading import FindModel, load
 from jitney_runtime.options import LoadOptions
 from jitney_runtime.repository.sources import Source
@@ -47,6 +47,8 @@ def attempt_load(
             str(error),
             isinstance(error, LoadLaterError) or not isinstance(error, LoadError),
         )
+        if source.overrides and not attempt.may_pass:  # messages name model.yaml, where the key may not be
+            attempt.failure += f" (with --set {quote_all(source.overrides)})"
     except OSError as error:
         attempt.failure = f"cannot read {error.filename}: {error.strerror}"
     except Exception as error:

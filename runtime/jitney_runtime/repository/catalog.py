@@ -10,7 +10,8 @@ from jitney_runtime.errors import LoadError, NoModelError, quote
 from jitney_runtime.options import default_cache_folder
 from jitney_runtime.repository import hub, stores
 from jitney_runtime.repository.layouts import find_listings, with_checked_name
-from jitney_runtime.repository.listings import Listing, listing_of
+from jitney_runtime.repository.listings import Listing, list_only_version, listing_of
+from jitney_runtime.repository.overrides import Overrides
 from jitney_runtime.repository.sources import Source
 
 Place = str | os.PathLike[str]
@@ -19,11 +20,16 @@ log = logging.getLogger(__name__)
 
 
 class Catalog:
-    def __init__(self, places: Iterable[Place], cache_folder: Path, may_be_empty: bool = False) -> None:
+    def __init__(
+        self, places: Iterable[Place], cache_folder: Path, may_be_empty: bool = False, overrides: Overrides = ()
+    ) -> None:
         """Downloads nothing. Raises LoadError for a place that is plainly wrong."""
         self._places = list(dict.fromkeys(os.fspath(place) for place in places))
-        self._mirrors = {each: stores.Mirror(each, cache_folder) for each in self._places if stores.is_address(each)}
+        self._mirrors = {
+            each: stores.Mirror(each, cache_folder, overrides) for each in self._places if stores.is_address(each)
+        }
         self._may_be_empty = may_be_empty
+        self._overrides = overrides
         self._repositories: set[str] = set()
         self._found = {place: self._list(place) for place in self._places if place not in self._mirrors}
         self._failures: dict[str, str] = {}
@@ -61,11 +67,12 @@ class Catalog:
 
     def _list(self, place: str) -> list[Listing]:
         if hub.is_address(place):
-            return [with_checked_name(listing_of(Source(hub.parse(place).name, "1", Path(place), address=place)))]
+            source = Source(hub.parse(place).name, "1", Path(place), address=place, overrides=self._overrides)
+            return [with_checked_name(list_only_version(source))]
         mirror = self._mirrors.get(place)
         path = mirror.path if mirror else Path(place).expanduser().absolute()
         try:
-            listings = find_listings(path, place in self._repositories)
+            listings = find_listings(path, place in self._repositories, self._overrides)
         except NoModelError as error:
             if self._may_be_empty:
                 return []

@@ -1,11 +1,12 @@
 """model.yaml. Every key is optional, and an unknown one is an error."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import pydantic
 import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic_core import ErrorDetails
 
 from jitney_runtime.devices.discovery import parse_device
 from jitney_runtime.errors import LoadError, quote, suggest
@@ -13,6 +14,10 @@ from jitney_runtime.errors import LoadError, quote, suggest
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 DeviceName = Annotated[str, AfterValidator(parse_device)]
 Count = Annotated[int, Field(gt=0, strict=True)]
+
+
+class CombinationError(ValueError):
+    """Each key is right in itself, but they do not go together."""
 
 
 class _Section(pydantic.BaseModel):
@@ -47,9 +52,9 @@ class PaddingConfig(_Section):
     @pydantic.model_validator(mode="after")
     def _check_limits(self) -> "PaddingConfig":
         if self.length != "longest" and self.max_length is not None:
-            raise ValueError("a fixed length is already the limit; remove max_length")
+            raise CombinationError("a fixed length is already the limit; remove max_length")
         if self.truncate and self.length == "longest" and self.max_length is None:
-            raise ValueError("truncate needs a limit: set max_length, or a fixed length")
+            raise CombinationError("truncate needs a limit: set max_length, or a fixed length")
         return self
 
 
@@ -67,7 +72,7 @@ class TextConfig(_Section):
 
 
 def _one_for_each(count: int) -> BeforeValidator:
-    return BeforeValidator(lambda value: value if isinstance(value, list) else [value] * count)
+    return BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] * count)
 
 
 Side = Annotated[Count, Field(le=16_384)]
@@ -133,6 +138,7 @@ VersionPolicy = Annotated[
     WrapValidator(_policy),
 ]
 ROLL_OUT_KEYS = {"versions", "canary", "shadow"}
+PIPELINE_KEYS = {"pipeline", "outputs"}
 TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
 Activation = Literal["softmax", "sigmoid", "none"]
 
@@ -171,9 +177,9 @@ class ModelConfig(_Section):
     @pydantic.model_validator(mode="after")
     def _check_combinations(self) -> "ModelConfig":
         if self.canary and self.shadow:
-            raise ValueError("a model has a canary or a shadow, not both")
+            raise CombinationError("a model has a canary or a shadow, not both")
         if self.precision_tolerance and self.precision == "fp32":
-            raise ValueError("precision_tolerance needs a precision of fp16 or int8")
+            raise CombinationError("precision_tolerance needs a precision of fp16 or int8")
         return self
 
 
@@ -188,24 +194,32 @@ class _NoDuplicatesLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def parse_yaml(text: str | IO[bytes]) -> Any:
+    try:
+        return yaml.load(text, _NoDuplicatesLoader)
+    except Exception as error:  # PyYAML lets through whatever making a value raises, as for the date 2026-02-30
+        raise ValueError(" ".join(str(error).split())) from error
+
+
 def read_config(path: Path | None) -> ModelConfig:
     if path is None:
         return ModelConfig()
     try:
         with path.open("rb") as file:
-            data = yaml.load(file, _NoDuplicatesLoader)
+            data = parse_yaml(file)
         return ModelConfig.model_validate({} if data is None else data)
     except pydantic.ValidationError as error:
         raise LoadError(f"{path}: {explain(error)}") from error
-    except Exception as error:  # PyYAML lets through whatever making a value raises, as for the date 2026-02-30
-        raise LoadError(f"{path}: {' '.join(str(error).split())}") from error
+    except (OSError, ValueError) as error:
+        raise LoadError(f"{path}: {error}") from error
 
 
 def explain(error: pydantic.ValidationError) -> str:
-    problems = []
-    for problem in error.errors():
-        where = ".".join(str(part) for part in problem["loc"][:2])
-        message = problem["msg"].removeprefix("Value error, ")
-        got = "" if problem["type"] in ("value_error", "missing") else f", got {quote(str(problem['input']))}"
-        problems.append(f"{where}: {message}{got}" if where else message)
-    return "; ".join(problems)
+    return "; ".join(map(explain_problem, error.errors()))
+
+
+def explain_problem(problem: ErrorDetails) -> str:
+    where = ".".join(str(part) for part in problem["loc"][:2])
+    message = problem["msg"].removeprefix("Value error, ")
+    got = "" if problem["type"] in ("value_error", "missing") else f", got {quote(str(problem['input']))}"
+    return f"{where}: {message}{got}" if where else message

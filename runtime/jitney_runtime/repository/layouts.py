@@ -6,17 +6,18 @@ from pathlib import Path
 
 from jitney_runtime.errors import LoadError, NoModelError
 from jitney_runtime.repository.foreign import advice
-from jitney_runtime.repository.listings import Listing, list_versions, listing_of
+from jitney_runtime.repository.listings import Listing, list_only_version, list_versions, listing_of
+from jitney_runtime.repository.overrides import Overrides
 from jitney_runtime.repository.settings import read_settings
 from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source, entries
 
 is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
 
 
-def find_listings(path: Path, is_repository: bool = False) -> list[Listing]:
+def find_listings(path: Path, is_repository: bool = False, overrides: Overrides = ()) -> list[Listing]:
     """Raises LoadError if the path itself is at fault. A fault in one of its models goes in that model's listing."""
     try:
-        return [with_checked_name(each) for each in _listings_at(path, is_repository)]
+        return [with_checked_name(each) for each in _listings_at(path, is_repository, overrides)]
     except OSError as error:
         raise LoadError(_unreadable(error)) from error
 
@@ -30,7 +31,7 @@ def with_checked_name(listing: Listing) -> Listing:
     return listing_of(replace(listing.wanted[0], name=name, problem=problem))
 
 
-def _listings_at(path: Path, is_repository: bool) -> list[Listing]:
+def _listings_at(path: Path, is_repository: bool, overrides: Overrides) -> list[Listing]:
     if not path.exists():
         raise LoadError(f"{path} does not exist; give a .onnx file, a model folder or a folder of those")
     if not path.is_dir():
@@ -38,25 +39,26 @@ def _listings_at(path: Path, is_repository: bool) -> list[Listing]:
         folder = path.parent.parent if _is_hub_layout(path.parent.parent, path.parent) else path.parent
         if not _is_onnx(path) and (way_out := advice(path)):
             raise LoadError(way_out)
-        return [listing_of(Source(path.stem, "1", path, folder if re.match(r"model\b|model_", path.name) else None))]
+        own_folder = folder if re.match(r"model\b|model_", path.name) else None
+        return [list_only_version(Source(path.stem, "1", path, own_folder, overrides=overrides))]
     path = path.resolve() if path.name == ".." else path
     if not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES))):
-        return [_model_folder(path)]
-    if listings := [listing for entry in entries(path) if (listing := _entry_of_repository(entry))]:
+        return [_model_folder(path, overrides)]
+    if listings := [listing for entry in entries(path) if (listing := _entry_of_repository(entry, overrides))]:
         return listings
     if _holds(path, SETTINGS_FILES):
-        return [_model_folder(path)]
+        return [_model_folder(path, overrides)]
     if way_out := next(filter(None, map(advice, [path, *entries(path)])), None):
         raise LoadError(way_out)
     raise NoModelError(f"{path} holds no model: expected model.onnx, <version>/model.onnx, or .onnx files")
 
 
-def _entry_of_repository(entry: Path) -> Listing | None:
+def _entry_of_repository(entry: Path, overrides: Overrides) -> Listing | None:
     if not entry.is_dir():
-        return listing_of(Source(entry.stem, "1", entry)) if _is_onnx(entry) else None
+        return list_only_version(Source(entry.stem, "1", entry, overrides=overrides)) if _is_onnx(entry) else None
     try:
         if _model_files(entry, any_name=True) or _holds(entry, SETTINGS_FILES):
-            return _model_folder(entry)
+            return _model_folder(entry, overrides)
         # Triton's layout with no config.pbtxt, for another backend.
         problem = next(filter(None, map(_not_onnx, _version_folders(entry))), None)
     except OSError as error:
@@ -69,9 +71,9 @@ def _not_onnx(version: Path) -> str | None:
     return advice(models[0]) or f"{models[0]} is not ONNX, and jitney runs only ONNX models" if models else None
 
 
-def _model_folder(folder: Path) -> Listing:
+def _model_folder(folder: Path, overrides: Overrides) -> Listing:
     versions = [each.name for each in _version_folders(folder)] or ["1"]
-    whole = Source(folder.name, max(versions, key=int), folder, folder)
+    whole = Source(folder.name, max(versions, key=int), folder, folder, overrides=overrides)
     try:
         settings = read_settings(whole)
         file_name = settings.triton and settings.triton.default_model_filename
@@ -80,7 +82,7 @@ def _model_folder(folder: Path) -> Listing:
             raise LoadError(f"{folder} holds no {file_name or 'ONNX'} file, and describes no pipeline")
         if folder in paths.values():
             raise LoadError(f"{folder} holds {len(_onnx_files(folder))} .onnx files; name the one to serve model.onnx")
-        return list_versions(folder.name, folder, paths or dict.fromkeys(versions, folder), settings)
+        return list_versions(whole, paths or dict.fromkeys(versions, folder), settings)
     except LoadError as error:
         return listing_of(replace(whole, problem=str(error)))
 

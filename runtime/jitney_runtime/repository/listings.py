@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jitney_runtime.errors import LoadError
 from jitney_runtime.repository.config import LatestVersions, ModelConfig
+from jitney_runtime.repository.overrides import roll_out_overrides, with_overrides
 from jitney_runtime.repository.settings import ModelSettings
 from jitney_runtime.repository.sources import Source
 
@@ -33,16 +34,27 @@ def listing_of(source: Source) -> Listing:
     return Listing(source.name, (source,), frozenset([source.version]), problem=source.problem)
 
 
-def list_versions(name: str, folder: Path, paths: Mapping[str, Path], settings: ModelSettings) -> Listing:
+def list_only_version(source: Source) -> Listing:
+    """Of a file or an hf:// address. --set may ask it for versions that it lacks, as it may a folder."""
+    try:
+        config = with_overrides(ModelConfig(), roll_out_overrides(source.overrides))
+        return list_versions(source, {source.version: source.path}, ModelSettings(config))
+    except LoadError as error:
+        return listing_of(replace(source, problem=str(error)))
+
+
+def list_versions(model: Source, paths: Mapping[str, Path], settings: ModelSettings) -> Listing:
     config, triton = settings
-    wanted = tuple(
-        Source(name, version, paths[version], folder)
-        if version in paths
-        else Source(name, version, folder, problem=f"the settings ask for version {version}, which {folder} lacks")
-        for version in wanted_versions(config, paths)
-    )
-    labels = tuple(folder / each.label_filename for each in triton.output if each.label_filename) if triton else ()
-    return Listing(name, wanted, frozenset(paths), config, labels)
+    wanted = []
+    for version in wanted_versions(config, paths):
+        if version in paths:
+            wanted.append(replace(model, version=version, path=paths[version]))
+        else:
+            problem = f"the settings ask for version {version}, which {model.address or model.path} lacks"
+            wanted.append(replace(model, version=version, folder=None, problem=problem))
+    label_names = [each.label_filename for each in triton.output if each.label_filename] if triton else []
+    labels = tuple(model.path / name for name in label_names)
+    return Listing(model.name, tuple(wanted), frozenset(paths), config, labels)
 
 
 def wanted_versions(config: ModelConfig, present: Collection[str]) -> list[str]:

@@ -1,9 +1,10 @@
-"""A model's settings: its config.pbtxt, with its model.yaml laid over that."""
+"""A model's settings: its config.pbtxt, with its model.yaml laid over that, and --set over both."""
 
 from typing import NamedTuple
 
 from jitney_runtime.errors import LoadError
 from jitney_runtime.repository.config import ROLL_OUT_KEYS, ModelConfig, read_config
+from jitney_runtime.repository.overrides import with_overrides
 from jitney_runtime.repository.sources import YAML_FILES, Source
 from jitney_runtime.triton.reading import TritonConfig, read_triton_config
 from jitney_runtime.triton.settings import with_triton_settings
@@ -21,6 +22,7 @@ def read_settings(source: Source) -> ModelSettings:
         raise LoadError(f"{own_file}: `{min(keys)}` belongs in the model.yaml beside the versions' folders")
     triton = read_triton_config(triton_file) if triton_file else None
     config = with_triton_settings(config, triton) if triton else config
+    config = with_overrides(config, source.overrides)
     if config.shadow and config.sequence:
         raise LoadError("a model that keeps state cannot have a shadow, which skips requests; use a canary")
     return ModelSettings(config, triton)

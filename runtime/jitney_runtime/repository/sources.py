@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jitney_runtime.errors import LoadError
+from jitney_runtime.repository.overrides import Overrides
 
 YAML_FILES = ("model.yaml", "model.yml")
 SETTINGS_FILES = (*YAML_FILES, "config.pbtxt")
@@ -31,6 +32,7 @@ class Source:
     folder: Path | None = None  # where model.yaml and labels.txt would be
     problem: str | None = None  # why it cannot be loaded, if that is already known
     address: str | None = None  # the hf:// or s3:// address that it comes from
+    overrides: Overrides = ()  # from --set
 
     @property
     def folders(self) -> list[Path]:

@@ -20,6 +20,7 @@ from jitney_runtime.errors import LoadError, quote, shorten
 from jitney_runtime.repository.cache import REPAIR, locked, require_space
 from jitney_runtime.repository.layouts import is_version
 from jitney_runtime.repository.listings import wanted_versions
+from jitney_runtime.repository.overrides import Overrides, roll_out_overrides
 from jitney_runtime.repository.settings import read_settings
 from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source
 
@@ -42,7 +43,7 @@ def is_address(place: str) -> bool:
 
 
 class Mirror:
-    def __init__(self, address: str, cache_folder: Path) -> None:
+    def __init__(self, address: str, cache_folder: Path, overrides: Overrides = ()) -> None:
         scheme, _, rest = address.partition("://")
         bucket, *parts = rest.strip("/").split("/")
         if not bucket or {"", ".", ".."} & {bucket, *parts}:
@@ -50,7 +51,9 @@ class Mirror:
         self._address = address
         self._file = parts.pop() if parts and parts[-1].lower().endswith(".onnx") else None
         self._store = _open_store(f"{scheme.lower()}://{bucket}", "/".join(parts))
-        identity = hashlib.sha256(repr((address, _endpoint())).encode()).hexdigest()[:16]
+        # Servers that are told to want different versions would delete each other's from a copy that they shared.
+        self._overrides = roll_out_overrides(overrides)
+        identity = hashlib.sha256(repr((address, _endpoint(), *self._overrides)).encode()).hexdigest()[:16]
         self._root = cache_folder.expanduser().absolute() / "stores" / identity
         self._folder = self._root / "files" / [bucket, *parts][-1]
         self.path = self._folder / self._file if self._file else self._folder
@@ -100,7 +103,7 @@ class Mirror:
         for model, versions in by_model.items():
             complete = {name for name, keys in versions.items() if any(key.suffix.lower() == ".onnx" for key in keys)}
             folder = self._root / "settings" / model
-            source = Source(folder.name, "1", folder, folder if folder.is_dir() else None)
+            source = Source(folder.name, "1", folder, folder if folder.is_dir() else None, overrides=self._overrides)
             try:
                 chosen = set(wanted_versions(read_settings(source).config, complete))
             except LoadError:  # the listing will report it, and what is here stays

@@ -24,9 +24,9 @@ STOP_SECONDS = 5
 NOT_INHERITED = ("JITNEY_GRPC_PORT", "JITNEY_TLS_", "JITNEY_API_KEY_FILE", "JITNEY_WATCH")
 
 
-def example_request(model: str) -> Request:
+def example_request(model: str, flags: list[str]) -> Request:
     """Made from the graph, which shows what a signature does not: the batch axis, and the ranges of indices."""
-    inspected = subprocess.run([*JITNEY, "inspect", "--request", "--", model], capture_output=True)
+    inspected = subprocess.run([*JITNEY, "inspect", "--request", *flags, "--", model], capture_output=True)
     if inspected.returncode:
         reason = _last_words(inspected.stderr.decode(errors="replace"))
         raise JitneyError(f"`jitney inspect --request` failed on {model}: {reason}")
@@ -35,9 +35,9 @@ def example_request(model: str) -> Request:
 
 
 @contextmanager
-def serving(model: str, api_key: str | None) -> Iterator[Endpoint]:
+def serving(model: str, flags: list[str], api_key: str | None) -> Iterator[Endpoint]:
     """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment."""
-    command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", "--", model]
+    command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", *flags, "--", model]
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(NOT_INHERITED)}
     environment |= {"JITNEY_API_KEY": api_key} if api_key else {}
     with _exit_by_exception(), NamedTemporaryFile() as log:

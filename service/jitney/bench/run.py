@@ -28,6 +28,7 @@ class Options:
     api_key: str | None
     json_file: Path | None
     plot_file: Path | None
+    overrides: list[str]
 
 
 def run(target: str, options: Options) -> None:
@@ -36,11 +37,14 @@ def run(target: str, options: Options) -> None:
     load.allow_many_connections()
     requests = read_requests(options.input_file) if options.input_file else []
     is_url = target.lower().startswith(("http://", "https://"))
+    if is_url and options.overrides:
+        raise JitneyError("--set cannot change a server that is already running; give it to that `jitney serve`")
+    flags = [f"--set={each}" for each in options.overrides]
     if not is_url:
         _say(f"Loading {target}")
-        requests = requests or made_inputs.variations(local_server.example_request(target))
+        requests = requests or made_inputs.variations(local_server.example_request(target, flags))
     key = options.api_key
-    with nullcontext(Endpoint.parse(target, key)) if is_url else local_server.serving(target, key) as endpoint:
+    with nullcontext(Endpoint.parse(target, key)) if is_url else local_server.serving(target, flags, key) as endpoint:
         model = RemoteModel.find(endpoint)
         requests = requests or made_inputs.variations(made_inputs.accepted_request(model, options.binary))
         _measure_and_report(model, requests, options, deadline)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from jitney.cli.options import Set
 from jitney_runtime.errors import JitneyError, quote
 
 MAX_SECONDS = 3600
@@ -40,6 +41,7 @@ def bench(
         Path | None,
         Option("--plot", metavar="FILE", help="Draw latency against throughput: .png, .svg or .pdf.", dir_okay=False),
     ] = None,
+    overrides: Set = None,
 ) -> None:
     """Measure throughput against latency, for a model or for any Open Inference Protocol server."""
     # Imported here, so that the other commands do not wait for them.
@@ -54,7 +56,7 @@ def bench(
     highest_rate = MAX_PLANNED_REQUESTS / (seconds or DEFAULT_SECONDS)
     loads = [Load(concurrency=int(each)) for each in _numbers("--concurrency", concurrency, int, MAX_CONNECTIONS)]
     loads += [Load(rate=each) for each in _numbers("--rate", rate, float, highest_rate)]
-    run(target, Options(loads, seconds, input_file, binary, api_key, json_file, plot_file))
+    run(target, Options(loads, seconds, input_file, binary, api_key, json_file, plot_file, overrides or []))
 
 
 def _numbers(flag: str, text: str | None, kind: type[int] | type[float], highest: float) -> list[float]:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import typer
 
 from jitney.cli.describe import as_json, print_models
-from jitney.cli.options import Models, flag, read_settings
+from jitney.cli.options import Models, Set, flag, read_settings
 from jitney.protocols.oip import example_request
 from jitney.service import Service
 from jitney.settings import Settings
@@ -33,6 +33,7 @@ def inspect(
     port: Annotated[int | None, flag("port")] = None,
     device: Annotated[str | None, flag("device")] = None,
     threads: Annotated[int | None, flag("threads")] = None,
+    set: Set = None,
 ) -> None:
     """Show a model's signature, its device, whether it batches and why, and a curl line to call it with."""
     # It serves nothing, so a server's settings in the environment must not reach it.
@@ -79,6 +80,7 @@ def _curl_line(entry: Entry, settings: Settings) -> str | None:
         source.folder if source.folder and source.folder.name == source.name else source.path
     )
     make_body = [sys.executable, "-m", "jitney", "inspect", model, "--request", "--device", settings.device]
+    make_body += [f"--set={each}" for each in settings.set]
     return f"{shlex.join(make_body)} | {shlex.join(['curl', url, '--data-binary', '@-'])}"
 
 

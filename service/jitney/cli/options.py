@@ -18,6 +18,9 @@ Models = Annotated[
         "None: the bundled examples.",
     ),
 ]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=Settings.model_fields["set"].description)
+]
 
 
 def flag(setting: str) -> Any:

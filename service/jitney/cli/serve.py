@@ -3,7 +3,7 @@ import sys
 from typing import Annotated
 
 from jitney.cli.describe import print_models
-from jitney.cli.options import Models, flag, read_settings
+from jitney.cli.options import Models, Set, flag, read_settings
 from jitney.logs import configure_logging
 from jitney.service import Service
 
@@ -26,6 +26,7 @@ def serve(
     triton_metrics: Annotated[bool | None, flag("triton_metrics")] = None,
     device: Annotated[str | None, flag("device")] = None,
     threads: Annotated[int | None, flag("threads")] = None,
+    set: Set = None,
     drain_seconds: Annotated[float | None, flag("drain_seconds")] = None,
     shutdown_seconds: Annotated[float | None, flag("shutdown_seconds")] = None,
     fast_lane: Annotated[bool | None, flag("fast_lane")] = None,
