@@ -1,5 +1,8 @@
+import json
+import os
 import re
 import ssl
+import subprocess
 
 import grpc
 import httpx
@@ -11,6 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import jitney
+from tests.support.outside import tool
 from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait_for
 
 BODY = body_of({"x": np.zeros((1, 4), "f4")})
@@ -133,3 +137,13 @@ def test_listening_beyond_loopback_with_no_key_is_warned_of(caplog, address, has
 
     warn_if_open(address, Keys(Settings(api_key="k" if has_key else None)))
     assert caplog.text.count("--api-key") == warns
+
+
+def test_inspects_curl_line_has_the_key_and_the_scheme_of_the_environment(models, certificate):
+    environment = {"JITNEY_API_KEY": "s3cret", "JITNEY_DEVICE": "cpu", "CURL_CA_BUNDLE": str(certificate[0])}
+    environment |= {"JITNEY_TLS_CERT_FILE": str(certificate[0]), "JITNEY_TLS_KEY_FILE": str(certificate[1])}
+    tool("curl")
+    with serving(models / "m", **environment) as server:
+        printed = run_jitney("inspect", models / "m", "--port", server.port, **environment).stdout
+        reply = subprocess.check_output(printed.splitlines()[-1], shell=True, env=os.environ | environment)
+    assert (json.loads(reply)["model_name"], "s3cret" in printed) == ("m", False)

@@ -68,20 +68,22 @@ def _body(entry: Entry) -> str | None:
 
 def _curl_line(entry: Entry, settings: Settings) -> str | None:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    server, source = f"http://{host}:{settings.port}", entry.source
+    server, source = f"{'https' if settings.tls_cert_file else 'http'}://{host}:{settings.port}", entry.source
+    # The shell fills the key in, so that it is never printed.
+    curl = 'curl -H "Authorization: Bearer $JITNEY_API_KEY"' if settings.api_key else "curl"
     if entry.engine and entry.engine.task and (example := _task_example(source.name, entry.engine.task)):
-        return shlex.join(["curl", server + example[0], "-d", json.dumps(example[1])])
+        return f"{curl} {shlex.join([server + example[0], '-d', json.dumps(example[1])])}"
     body, url = _body(entry), f"{server}/v2/models/{quote(source.name)}/infer"
     if body is None:
         return None
     if len(body) <= LONGEST_INLINE_BODY:
-        return shlex.join(["curl", url, "-d", body])
+        return f"{curl} {shlex.join([url, '-d', body])}"
     model = (source.address if source.address and is_address(source.address) else None) or str(
         source.folder if source.folder and source.folder.name == source.name else source.path
     )
     make_body = [sys.executable, "-m", "jitney", "inspect", model, "--request", "--device", settings.device]
     make_body += [f"--set={each}" for each in settings.set]
-    return f"{shlex.join(make_body)} | {shlex.join(['curl', url, '--data-binary', '@-'])}"
+    return f"{shlex.join(make_body)} | {curl} {shlex.join([url, '--data-binary', '@-'])}"
 
 
 def _task_example(name: str, task: Task) -> tuple[str, dict[str, Any]] | None:
