@@ -7,6 +7,7 @@ set(OPS batched_nms masked_pool resize_normalize sparse_matmul)
 include(CMakeDependentOption)
 cmake_dependent_option(JITNEY_CUDA "Build the CUDA kernels" ON
   "CMAKE_SYSTEM_NAME STREQUAL Linux;CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64" OFF)
+option(JITNEY_SHARED_CUDART "Link the shared CUDA runtime, which must then be found at run time" OFF)
 
 add_library(jitney_ops MODULE csrc/library.cpp csrc/common/row_sum.cpp csrc/glue/op.cpp csrc/glue/registration.cpp)
 foreach(op IN LISTS OPS)
@@ -52,7 +53,11 @@ if(JITNEY_CUDA)
     target_sources(jitney_ops PRIVATE ${object})
   endforeach()
 
-  target_link_libraries(jitney_ops PRIVATE ${toolkit}/lib/libcudart_static.a dl pthread rt)
+  if(JITNEY_SHARED_CUDART)
+    target_link_libraries(jitney_ops PRIVATE ${toolkit}/lib/libcudart.so.13)
+  else()
+    target_link_libraries(jitney_ops PRIVATE ${toolkit}/lib/libcudart_static.a dl pthread rt)
+  endif()
   # Keep our cudart apart from onnxruntime's, and loaded when the last session goes.
   target_link_options(jitney_ops PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:--no-undefined)
 endif()
