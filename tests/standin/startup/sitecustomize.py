@@ -1,0 +1,9 @@
+"""Python runs this as it starts, in each process that is put on the stand-in. So the product needs no hook for tests."""
+
+import os
+from pathlib import Path
+
+if "STANDIN_OP_LIBRARY" in os.environ:
+    import jitney_ops.library
+
+    jitney_ops.library_path = jitney_ops.library.library_path = lambda: Path(os.environ["STANDIN_OP_LIBRARY"])
