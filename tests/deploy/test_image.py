@@ -94,6 +94,12 @@ def test_it_has_no_compiler_and_no_installer(built):
     assert (built.root / "opt/jitney/bin/jitney").exists()
 
 
+def test_it_has_no_stand_in_for_cuda(built):
+    names = {path.name for folder in ("opt", "usr") for path in (built.root / folder).rglob("*")}
+    assert "libjitney_ops.so" in names
+    assert not names & {"standin", "libcuda.so.1", "libnvidia-ml.so.1"}
+
+
 def test_every_package_is_pinned(built):
     pins = (ROOT / "constraints.txt").read_text() + (ROOT / "docker" / "cuda-constraints.txt").read_text()
     pinned = dict(re.findall(r"^(\w+)==(.+)", pins.replace("-", "_"), re.MULTILINE))

@@ -1,4 +1,4 @@
-"""Builds the stand-in, and the op library to run on it, under build/standin. Each is rebuilt when its sources change."""
+"""Builds the stand-in and its op library under build/standin, and again whenever their sources change."""
 
 import fcntl
 import hashlib

@@ -25,6 +25,7 @@ class Counts:
     peak_device_bytes: list[int] = field(default_factory=list)
     pinned_bytes: int = 0
     kernels_by_name: Counter[str] = field(default_factory=Counter)
+    kernels_by_gpu: Counter[str] = field(default_factory=Counter)
     waits_by_kind: Counter[str] = field(default_factory=Counter)
     captures_by_mode: Counter[str] = field(default_factory=Counter)
     copies: Counter[str] = field(default_factory=Counter)

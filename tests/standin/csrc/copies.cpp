@@ -10,25 +10,20 @@
 namespace standin {
 namespace {
 
-struct Copy {
-  void* target;
-  const void* source;
-  size_t size;
-
-  bool to_device() const { return place_of(target) == Place::kDevice; }
-  bool from_device() const { return place_of(source) == Place::kDevice; }
-  bool is_upload() const { return to_device() && !from_device(); }
-  bool is_download() const { return from_device() && !to_device(); }
-  bool is_pageable() const {
-    return place_of(target) == Place::kPageableHost || place_of(source) == Place::kPageableHost;
-  }
-};
-
 std::string kind_of(const Copy& copy) {
   const std::string host = copy.is_pageable() ? "pageable" : "pinned";
   if (copy.is_upload()) return host + " upload";
   if (copy.is_download()) return host + " download";
   return copy.to_device() ? "device to device" : "host to host";
+}
+
+void check_direction(const Copy& copy, cudaMemcpyKind direction) {
+  if (direction == cudaMemcpyDefault) return;
+  const bool to_device = direction == cudaMemcpyHostToDevice || direction == cudaMemcpyDeviceToDevice;
+  const bool from_device = direction == cudaMemcpyDeviceToHost || direction == cudaMemcpyDeviceToDevice;
+  if (copy.to_device() != to_device || copy.from_device() != from_device) {
+    refuse(cudaErrorInvalidValue, "bad argument", "the addresses do not suit the copy's direction");
+  }
 }
 
 void check_in_bounds(const void* address, size_t size) {
@@ -37,7 +32,7 @@ void check_in_bounds(const void* address, size_t size) {
   }
 }
 
-void move_bytes(const Copy& copy, const char* source) {
+void run_copy(const Copy& copy, const char* source) {
   char* target = bytes_at(copy.target, copy.size);
   if (copy.is_download() && settings().zeros) {
     std::memset(target, 0, copy.size);
@@ -45,10 +40,6 @@ void move_bytes(const Copy& copy, const char* source) {
     std::memmove(target, source, copy.size);
   }
   if (place_of(copy.target) == Place::kPinnedHost) ++allocation_holding(copy.target, copy.size)->downloads;
-}
-
-void run_copy(const Copy& copy, const char* source) {
-  move_bytes(copy, source);
   count("copies", kind_of(copy));
   count("copied_bytes", kind_of(copy), copy.size);
 }
@@ -96,19 +87,19 @@ void enqueue_fill(void* address, size_t pitch, int value, size_t width, size_t h
 
 }  // namespace
 
-void copy_async(void* target, const void* source, size_t size, cudaStream_t handle) {
+void copy_async(const Copy& copy, cudaMemcpyKind direction, cudaStream_t handle) {
   const auto stream = find_stream(handle);
-  if (size == 0) return;
-  const Copy copy = {target, source, size};
+  if (copy.size == 0) return;
+  check_direction(copy, direction);
   enqueue_copy(copy, *stream);
   const bool blocks = !copy.to_device() && (copy.is_pageable() || !copy.from_device());
   if (blocks && !stream->capture) wait_for({stream->end()}, "pageable copy");
 }
 
-void copy_blocking(void* target, const void* source, size_t size) {
+void copy_blocking(const Copy& copy, cudaMemcpyKind direction) {
   const auto stream = find_stream(nullptr);
-  if (size == 0) return;
-  const Copy copy = {target, source, size};
+  if (copy.size == 0) return;
+  check_direction(copy, direction);
   const std::vector<Mark> earlier_work = all_work_before(*stream);
   enqueue_copy(copy, *stream);
   if (copy.to_device() && copy.from_device()) return;
@@ -119,12 +110,13 @@ void copy_blocking(void* target, const void* source, size_t size) {
 
 extern "C" {
 
-cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind) {
-  return runtime_call(__func__, [&] { copy_blocking(target, source, size); });
+cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind direction) {
+  return runtime_call(__func__, [&] { copy_blocking({target, source, size}, direction); });
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind, cudaStream_t stream) {
-  return runtime_call(__func__, [&] { copy_async(target, source, size, stream); });
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind direction,
+                            cudaStream_t stream) {
+  return runtime_call(__func__, [&] { copy_async({target, source, size}, direction, stream); });
 }
 
 cudaError_t cudaMemcpy2DAsync(void* target, size_t target_pitch, const void* source, size_t source_pitch, size_t width,

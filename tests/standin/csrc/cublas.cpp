@@ -1,5 +1,5 @@
 // cuBLAS. FP32 matrix products are computed; every other routine counts as one kernel.
-// Its headers come only with its half a gigabyte of code, so the few types needed are declared here.
+// Its headers come only with the large library itself, so the few types needed are declared here.
 // A function leaves out the trailing arguments that it does not read.
 #include "calls.h"
 #include "capture.h"
@@ -71,7 +71,9 @@ struct Product {
     for (int column = 0; column < c.columns; ++column) {
       for (int row = 0; row < c.rows; ++row) {
         float sum = 0;
-        for (int inner = 0; inner < a.columns; ++inner) sum += left[a.offset(row, inner)] * right[b.offset(inner, column)];
+        for (int inner = 0; inner < a.columns; ++inner) {
+          sum += left[a.offset(row, inner)] * right[b.offset(inner, column)];
+        }
         float& value = result[c.offset(row, column)];
         value = beta == 0 ? alpha * sum : alpha * sum + beta * value;  // With no beta, what was there may be NaN.
       }
@@ -80,7 +82,8 @@ struct Product {
 };
 
 void launch_product(const CublasHandle& handle, const Product& product) {
-  launch_kernel(handle.math_mode == kTf32MathMode ? "cublas product, TF32" : "cublas product, FP32", handle.stream, product);
+  const char* name = handle.math_mode == kTf32MathMode ? "cublas product, TF32" : "cublas product, FP32";
+  launch_kernel(name, handle.stream, product);
 }
 
 }  // namespace

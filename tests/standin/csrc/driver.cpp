@@ -1,4 +1,4 @@
-// The driver's calls, which jitney makes through cuda-bindings. cuda.h renames many of them to *_v2.
+// The driver's calls, for cuda-bindings and onnxruntime. cuda.h renames many of them to *_v2.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -28,21 +28,13 @@ CUcontext context_of(int gpu) { return gpu == kNoContext ? nullptr : reinterpret
 int gpu_of(CUcontext context) {
   if (context == nullptr) return kNoContext;
   const uintptr_t gpu = reinterpret_cast<uintptr_t>(context) - kFirstContext;
-  if (gpu >= static_cast<uintptr_t>(settings().gpus)) refuse(cudaErrorDeviceUninitialized, "bad handle", "no such context");
+  if (gpu >= static_cast<uintptr_t>(settings().gpus)) {
+    refuse(cudaErrorDeviceUninitialized, "bad handle", "no such context");
+  }
   return gpu;
 }
 
-void* on_device(CUdeviceptr address) {
-  void* pointer = reinterpret_cast<void*>(address);
-  if (place_of(pointer) != Place::kDevice) refuse(cudaErrorInvalidValue, "bad argument", "not a device address");
-  return pointer;
-}
-
-template <typename T>
-T* on_host(T* address) {
-  if (!address || place_of(address) == Place::kDevice) refuse(cudaErrorInvalidValue, "bad argument", "not a host address");
-  return address;
-}
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 void* exported(const std::string& name) {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -171,7 +163,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return driver_call(__func__, [&] { release(reinterpret_cast<void*>(address), Place::kDevice); });
+  return driver_call(__func__, [&] { release(pointer(address), Place::kDevice); });
 }
 
 CUresult cuMemAllocHost(void** address, size_t size) {
@@ -185,23 +177,25 @@ CUresult cuMemFreeHost(void* address) {
 // Copies
 
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t size) {
-  return driver_call(__func__, [&] { copy_blocking(on_device(target), on_host(source), size); });
+  return driver_call(__func__, [&] { copy_blocking({pointer(target), source, size}, cudaMemcpyHostToDevice); });
 }
 
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t size) {
-  return driver_call(__func__, [&] { copy_blocking(on_host(target), on_device(source), size); });
+  return driver_call(__func__, [&] { copy_blocking({target, pointer(source), size}, cudaMemcpyDeviceToHost); });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t size, CUstream stream) {
-  return driver_call(__func__, [&] { copy_async(on_device(target), on_host(source), size, stream); });
+  return driver_call(__func__, [&] { copy_async({pointer(target), source, size}, cudaMemcpyHostToDevice, stream); });
 }
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstream stream) {
-  return driver_call(__func__, [&] { copy_async(on_host(target), on_device(source), size, stream); });
+  return driver_call(__func__, [&] { copy_async({target, pointer(source), size}, cudaMemcpyDeviceToHost, stream); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
-  return driver_call(__func__, [&] { copy_async(on_device(target), on_device(source), size, stream); });
+  return driver_call(__func__, [&] {
+    copy_async({pointer(target), pointer(source), size}, cudaMemcpyDeviceToDevice, stream);
+  });
 }
 
 // Streams and events, whose handles are also the runtime's

@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 
@@ -31,7 +32,7 @@ void erase_all(std::string& text, const std::string& part) {
 // "void space::kernel<float>(float*)" becomes "space::kernel".
 std::string kernel_name(const void* function) {
   const auto found = mangled_names.find(function);
-  if (found == mangled_names.end()) refuse(cudaErrorInvalidResourceHandle, "bad handle", "no such kernel is registered");
+  if (found == mangled_names.end()) refuse(cudaErrorInvalidResourceHandle, "bad handle", "no such kernel");
   char* demangled = abi::__cxa_demangle(found->second.c_str(), nullptr, nullptr, nullptr);
   std::string name = demangled ? demangled : found->second;
   std::free(demangled);
@@ -52,15 +53,16 @@ void launch_registered(const void* function, dim3 grid, dim3 block, cudaStream_t
 void check_launch_shape(const std::string& name, dim3 grid, dim3 block) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
   const bool is_empty = grid.x == 0 || grid.y == 0 || grid.z == 0 || threads == 0;
-  const bool grid_fits = grid.x <= kMaxGridWidth && grid.y <= kMaxGridHeightAndDepth && grid.z <= kMaxGridHeightAndDepth;
+  const bool grid_fits = grid.x <= kMaxGridWidth && std::max(grid.y, grid.z) <= kMaxGridHeightAndDepth;
   const bool block_fits = threads <= kMaxThreadsPerBlock && block.z <= kMaxBlockDepth;
   if (is_empty || !grid_fits || !block_fits) refuse(cudaErrorInvalidConfiguration, "bad launch shape", name);
 }
 
 void launch_kernel(const std::string& name, cudaStream_t handle, Work compute) {
   const auto stream = find_stream(handle);
-  enqueue_launch(*stream, [name, compute] {
+  enqueue_launch(*stream, [name, compute, gpu = stream->gpu] {
     count("kernels_by_name", name);
+    count("kernels_by_gpu", std::to_string(gpu));
     if (compute) compute();
   });
   if (!stream->capture) count("launches");
@@ -73,7 +75,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void**) {
-  return runtime_call(__func__, [&] { launch_registered(function, config->gridDim, config->blockDim, config->stream); });
+  return runtime_call(__func__, [&] {
+    launch_registered(function, config->gridDim, config->blockDim, config->stream);
+  });
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {

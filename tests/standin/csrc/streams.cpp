@@ -116,7 +116,7 @@ std::vector<Mark> all_work_before(Stream& stream) {
   for (const auto& other : streams_on(stream.gpu)) {
     if (!other->blocking || other->is_default == stream.is_default) continue;
     if (other->capture) {
-      spoil(*other->capture, cudaErrorStreamCaptureImplicit, "the default stream is used while a blocking one captures");
+      spoil(*other->capture, cudaErrorStreamCaptureImplicit, "a blocking stream is capturing");
     }
     marks.push_back(other->end());
   }

@@ -1,4 +1,4 @@
-"""Python runs this as it starts, in each process that is put on the stand-in. So the product needs no hook for tests."""
+"""Each Python process on the stand-in runs this as it starts, so the product needs no hook for tests."""
 
 import os
 from pathlib import Path
