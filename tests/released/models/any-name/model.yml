@@ -1,0 +1,2 @@
+outputs: z
+batching:

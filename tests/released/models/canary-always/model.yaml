@@ -1,0 +1,1 @@
+canary: {version: 2, share: 1}

@@ -1,0 +1,1 @@
+{task: classify-image, task_output: peaks, activation: none}

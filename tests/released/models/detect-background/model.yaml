@@ -1,0 +1,1 @@
+detection: {background: first}

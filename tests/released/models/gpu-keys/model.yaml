@@ -1,0 +1,1 @@
+{device: auto, runner: auto, cuda_graphs: true, tf32: true}

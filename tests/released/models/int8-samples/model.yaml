@@ -1,0 +1,1 @@
+{precision: int8, precision_tolerance: 0.2}

@@ -1,0 +1,1 @@
+padding: {values: {x: 0}, side: left, length: 4}

@@ -1,0 +1,1 @@
+padding: {values: {x: 9}, length: 4, truncate: true}

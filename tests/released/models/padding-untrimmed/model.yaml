@@ -1,0 +1,1 @@
+padding: {values: {x: 5}, length: 2, axes: {y: null}}

@@ -1,0 +1,1 @@
+placement: {"make/sums": "cpu:0", "make/h*": "cpu:1"}

@@ -1,0 +1,1 @@
+{task: rerank, activation: softmax}

@@ -1,0 +1,1 @@
+shadow: {version: 2, tolerance: 0.5}

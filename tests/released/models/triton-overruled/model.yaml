@@ -1,0 +1,1 @@
+batching: {max_rows: 2}
