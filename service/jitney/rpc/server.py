@@ -17,6 +17,7 @@ from jitney_runtime.errors import JitneyError
 
 SERVICE = "inference.GRPCInferenceService"
 HEALTH_POLL_SECONDS = 0.2
+HEALTH_CHECKS = {"": management.check_ready, SERVICE: management.check_ready, "live": management.check_live}
 
 
 async def start(service: Service, host: str) -> tuple[grpc.aio.Server, int]:
@@ -51,8 +52,8 @@ async def start(service: Service, host: str) -> tuple[grpc.aio.Server, int]:
     return server, port
 
 
-class _Health:
-    """gRPC's standard health service. It reports readiness, and under the name `live`, liveness."""
+class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
+    """gRPC's standard health service. The base class answers UNIMPLEMENTED to any call that a later release adds."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -62,6 +63,10 @@ class _Health:
         if response.status == response.SERVICE_UNKNOWN:
             await context.abort(grpc.StatusCode.NOT_FOUND, f'the services are "", "live" and "{SERVICE}"')
         return response
+
+    async def List(self, request: Any, context: Context) -> Any:
+        """Only newer releases of grpcio-health-checking know this call, and its messages."""
+        return health_pb2.HealthListResponse(statuses={name: self._status(name) for name in HEALTH_CHECKS})
 
     async def Watch(self, request: Any, context: Context) -> AsyncIterator[Any]:
         last = None
@@ -74,6 +79,6 @@ class _Health:
             await asyncio.sleep(HEALTH_POLL_SECONDS)
 
     def _status(self, name: str) -> Any:
-        check = {"": management.check_ready, SERVICE: management.check_ready, "live": management.check_live}.get(name)
+        check = HEALTH_CHECKS.get(name)
         status = "SERVICE_UNKNOWN" if check is None else "SERVING" if passes(check, self._service) else "NOT_SERVING"
         return health_pb2.HealthCheckResponse(status=status)
