@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.support.docs import blocks, curl_lines, run_curl
-from tests.support.outside import ROOT, tool
+from tests.support.outside import ROOT
 from tests.support.servers import serving, wait_for
 
 pytestmark = pytest.mark.timeout(1500)
@@ -41,12 +41,6 @@ def test_the_python_examples_run():
         )
 
 
-@pytest.fixture
-def clone(tmp_path):
-    subprocess.run([tool("git"), "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
-    return tmp_path / "clone"
-
-
 @pytest.mark.slow
 def test_the_readmes_first_command_serves_from_a_fresh_clone(clone):
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -71,12 +65,11 @@ def test_the_readmes_first_command_serves_from_a_fresh_clone(clone):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_an_installed_jitney_serves_the_examples_with_no_checkout(clone, tmp_path, source):
+def test_an_installed_jitney_serves_the_examples_with_no_checkout(clone, tmp_path, source, request):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     pip, target = [tmp_path / "venv/bin/pip", "--quiet"], f"git+file://{clone}"
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", clone], check=True)
-        (target,) = (tmp_path / "dist").iterdir()
+        target = request.getfixturevalue("wheel")
     subprocess.run([*pip, "install", target], check=True)
     clone.rename(tmp_path / "gone")
     with serving(command=[tmp_path / "venv/bin/jitney"], cwd=tmp_path) as server:

@@ -1,13 +1,11 @@
-import http.server
 import re
 import signal
-import threading
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.support.peers import collecting_spans
 from tests.support.servers import body_of, serving
 
 BODY = body_of({"x": np.zeros((3, 4), "f4")})
@@ -15,21 +13,8 @@ BODY = body_of({"x": np.zeros((3, 4), "f4")})
 
 @pytest.fixture
 def collector():
-    """Its address, and the spans that it has been sent."""
-    spans = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.path == "/v1/traces":
-                spans.extend(span for each in sent.resource_spans for scope in each.scope_spans for span in scope.spans)
-            self.send_response(200)
-            self.end_headers()
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}", spans
-        server.shutdown()
+    with collecting_spans() as started:
+        yield started
 
 
 def parent(digit, sampled="01"):

@@ -1,56 +1,20 @@
 """Against MinIO. Every client has an endpoint, keys and a region, so that it looks nowhere else."""
 
 import itertools
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from obstore.store import S3Store
 
 from jitney_runtime import LoadError
 from jitney_runtime.repository.stores import Mirror
 from tests.support.graphs import plus
-from tests.support.outside import tool
+from tests.support.peers import Minio
 from tests.support.servers import run_jitney, serving, wait_for
 from tests.support.traffic import added, traffic
 
 pytestmark = pytest.mark.slow
-KEYS = {"access_key_id": "tester", "secret_access_key": "not-a-secret", "region": "us-east-1"}
-
-
-class Minio:
-    def __init__(self, folder):
-        (folder / "bucket").mkdir()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.url, self.command = f"http://{address}", [tool("minio"), "server", folder, "--address", address, "--quiet"]
-        self.environment = {f"AWS_{name.upper()}": value for name, value in KEYS.items()} | {
-            "AWS_ENDPOINT_URL": self.url
-        }
-        self.store = S3Store("bucket", endpoint=self.url, client_options={"allow_http": True}, **KEYS)
-
-    def start(self):
-        settings = {"ROOT_USER": "tester", "ROOT_PASSWORD": "not-a-secret", "UPDATE": "off", "BROWSER": "off"}
-        self.process = subprocess.Popen(
-            self.command, env=os.environ | {f"MINIO_{key}": each for key, each in settings.items()}
-        )
-        wait_for(self._is_up, 60)
-
-    def _is_up(self):
-        try:
-            return urllib.request.urlopen(f"{self.url}/minio/health/cluster").status == 200
-        except OSError:
-            return False
-
-    def stop(self):
-        self.process.send_signal(signal.SIGKILL)
-        self.process.wait()
 
 
 @pytest.fixture(scope="module")

@@ -1,22 +1,16 @@
 """hf:// addresses, through the real client and a stand-in hub on loopback."""
 
-import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
-import onnx
 import pytest
 
 from jitney_runtime import LoadError
 from jitney_runtime.repository import hub
 from tests.support.graphs import solo
+from tests.support.peers import stand_in_hub
 from tests.support.servers import run_jitney, serving
-from tests.support.task_models import encoder, token_inputs, tokenizer
-
-COMMIT = "c" * 40
+from tests.support.task_models import encoder, token_inputs
 
 
 @pytest.mark.parametrize(
@@ -40,51 +34,8 @@ def test_bad_addresses(address):
 
 @pytest.fixture
 def stand_in(tmp_path):
-    model = encoder(rows=1)
-    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="model.onnx_data")
-    files = {f"onnx/{name}": (tmp_path / name).read_bytes() for name in ("model.onnx", "model.onnx_data")}
-    files |= {"tokenizer.json": tokenizer().to_str().encode(), "onnx/model_fp16.onnx": b"x", "model.safetensors": b"y"}
-    fetched = []
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path = unquote(urlsplit(self.path).path)
-            name = path.partition("/resolve/")[2].partition("/")[2]
-            listing = [
-                {"type": "file", "path": each, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
-                for each, data in files.items()
-            ]
-            about = {"id": "org/tiny", "sha": COMMIT, "siblings": [{"rfilename": each} for each in files]}
-            body = files.get(name) or json.dumps(listing if "/tree/" in path else about).encode()
-            self.send_response(200 if "org/tiny" in path else 404)
-            for header in {
-                "Content-Length": len(body),
-                "X-Repo-Commit": COMMIT,
-                "ETag": hashlib.sha1(body).hexdigest(),
-            }.items():
-                self.send_header(*header)
-            self.end_headers()
-            return name, body
-
-        def do_GET(self):
-            name, body = self.do_HEAD()
-            fetched.extend(filter(None, [name]))
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield (
-            {
-                "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-                "HF_HOME": str(tmp_path / "hf"),
-                "HF_HUB_CACHE": str(tmp_path / "hf/hub"),
-            },
-            fetched,
-        )
-        server.shutdown()
+    with stand_in_hub(tmp_path) as started:
+        yield started
 
 
 def test_only_what_is_needed_is_downloaded_once_and_then_works_offline(stand_in):
