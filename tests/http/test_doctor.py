@@ -3,6 +3,7 @@
 import pytest
 
 from jitney_runtime.devices import discovery
+from tests.standin import Standin
 from tests.support.servers import run_jitney
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -34,6 +35,11 @@ def test_a_gpu_that_is_asked_for_and_unusable_is_a_problem_with_a_repair(flags, 
 def test_the_cpu_needs_no_gpu(environment, words):
     status, printed = doctor(**environment)
     assert (status, words in printed, "PROBLEM" in printed) == (0, True, False), printed
+
+
+def test_a_gpu_past_the_last_one_is_a_problem(tmp_path):
+    done = run_jitney("doctor", "--device", "cuda:1", **Standin(tmp_path, ops=False, gpus=1).environment)
+    assert (done.returncode, "there is no cuda:1; the driver sees cuda:0" in done.stdout) == (1, True), done.stdout
 
 
 def test_a_name_that_is_no_device_is_refused():
