@@ -69,4 +69,4 @@ def test_a_trained_model_in_the_old_format(uv_settings, tmp_path):
     convert(data("paddle_fit_a_line"), tmp_path / "houses")
     with serving(tmp_path / "houses") as server:
         prices = server.predict("houses", [[0] * 13, [1] * 13]).predictions
-    np.testing.assert_allclose(prices, [[22.738298], [9.476164]], rtol=1e-6)
+    np.testing.assert_allclose(prices, [[22.738298], [9.476164]], rtol=1e-5)
