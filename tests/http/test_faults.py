@@ -1,7 +1,6 @@
 """Several devices, memory and faults. cpu:0 and cpu:1 stand for devices."""
 
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,6 @@ import pytest
 from tests.support import faulty_server as faults
 from tests.support import graphs
 from tests.support.graphs import save
-from tests.support.outside import tool
 from tests.support.servers import body_of, post_bytes, serving, wait_for
 
 FAULTY = [sys.executable, faults.__file__]
@@ -126,24 +124,3 @@ def test_a_model_that_does_not_fit_is_refused_with_both_figures_and_the_rest_ser
         assert refusal.refuses("needs 4,194,304 MiB beside a reserve of 64 MiB", 503)
         assert refusal.error.endswith("MiB is free")
         assert server.infer("small", rows(1))["y"][0, 0] == 1
-
-
-FAKE_NVML = """
-#include <string.h>
-int nvmlInitWithFlags(unsigned flags) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 2, 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) { return *gpu = index + 1, 0; }
-int nvmlDeviceGetUUID(long gpu, char *name, unsigned size) { return strcpy(name, gpu == 1 ? "GPU-a" : "GPU-b"), 0; }
-int nvmlDeviceGetUtilizationRates(long gpu, unsigned *rates) { return rates[0] = 40, gpu == 1 ? 0 : 3; }
-int nvmlDeviceGetMemoryInfo(long gpu, long *bytes) { return bytes[0] = 1000, bytes[2] = 300, 0; }
-int nvmlDeviceGetPowerUsage(long gpu, unsigned *milliwatts) { return *milliwatts = 71500, 0; }
-"""
-GPU_GAUGES = ("utilization_ratio", "memory_used_bytes", "memory_total_bytes", "power_watts")
-
-
-def test_gpu_metrics_come_from_a_stand_in_nvml(tmp_path, lane):
-    build = [tool("cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libnvidia-ml.so.1"]
-    subprocess.run(build, input=FAKE_NVML, text=True, check=True)
-    with serving(*lane, LD_LIBRARY_PATH=str(tmp_path)) as server:
-        assert [server.metric(f"jitney_gpu_{name}", gpu_uuid="GPU-a") for name in GPU_GAUGES] == [0.4, 300, 1000, 71.5]
-        assert server.get("/metrics").body.count(b'"GPU-b"') == 3

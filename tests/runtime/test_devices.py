@@ -1,6 +1,5 @@
+import contextlib
 import os
-import subprocess
-import sys
 import types
 from pathlib import Path
 
@@ -8,11 +7,11 @@ import pytest
 
 from jitney_runtime import DeviceError
 from jitney_runtime.devices import cores, discovery
-from jitney_runtime.devices.sessions import create_session
+from jitney_runtime.devices.sessions import SessionSettings, create_session
 from jitney_runtime.graph.files import Graph
+from tests.standin import Standin
 from tests.support import graphs
-from tests.support.outside import tool
-from tests.support.servers import run_jitney
+from tests.support.servers import run_jitney, serving
 
 without_gpu = pytest.mark.skipif(discovery.gpu_is_present(), reason="this machine has a GPU")
 
@@ -56,56 +55,64 @@ def test_auto_does_not_fall_back_from_a_gpu_that_is_there(monkeypatch):
 @without_gpu
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_onnxruntimes_silent_fallback_to_the_cpu_is_caught():
-    gpu = types.SimpleNamespace(kind="cuda", index=0)
+    gpu = types.SimpleNamespace(kind="cuda", index=0, stream=0, in_use=contextlib.nullcontext)
     with pytest.raises(DeviceError, match="jitney doctor"):
-        create_session(Graph(graphs.mlp(), Path("mlp.onnx"), rewritten=True), gpu, 1, cuda_graphs=False)
+        create_session(Graph(graphs.mlp(), Path("mlp.onnx"), rewritten=True), gpu, SessionSettings())
 
 
-@pytest.fixture(scope="module")
-def fake_driver(tmp_path_factory):
-    if sys.platform != "linux":
-        pytest.skip("CUDA is for Linux")
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("fake_libcuda.c")
-    subprocess.run(
-        [tool("cc"), "-shared", "-fPIC", source, "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"], check=True
-    )
-    return {"LD_LIBRARY_PATH": str(folder), "FAKE_VERSION": "13000", "FAKE_INIT_STATUS": "0"}
-
-
-@without_gpu
 @pytest.mark.parametrize(
     ("device", "driver", "words"),
     [
-        ("cuda", {"FAKE_VERSION": "12040"}, ["runs CUDA 12.4", "580 or newer"]),
-        ("cuda", {"FAKE_INIT_STATUS": "803"}, ["SYSTEM_DRIVER_MISMATCH", "nvidia-smi"]),
-        ("cuda", {"FAKE_INIT_STATUS": "100"}, ["sees none", "CUDA_VISIBLE_DEVICES"]),
-        ("cuda:1", {}, ["no cuda:1", "cuda:0 Fake GPU"]),
+        ("cuda", {"driver_version": 12040}, ["runs CUDA 12.4", "580 or newer"]),
+        ("cuda", {"init_status": 803}, ["SYSTEM_DRIVER_MISMATCH", "nvidia-smi"]),
+        ("cuda", {"gpus": 0}, ["sees none", "CUDA_VISIBLE_DEVICES"]),
+        ("cuda:1", {"gpus": 1}, ["no cuda:1", "cuda:0 Stand-in"]),
     ],
 )
-def test_an_unusable_gpu_exits_with_the_cause_and_the_repair(fake_driver, device, driver, words):
-    done = run_jitney("serve", "--device", device, **fake_driver | driver)
+def test_an_unusable_gpu_exits_with_the_cause_and_the_repair(tmp_path, device, driver, words):
+    done = run_jitney("serve", "--device", device, **Standin(tmp_path, ops=False, **driver).environment)
     assert done.returncode == 1
     assert all(word in done.stderr for word in words), done.stderr
 
 
-def test_the_driver_calls_are_well_formed_and_free_what_they_allocate(fake_driver):
+@without_gpu  # onnxruntime would load the real libraries
+def test_the_calls_to_cuda_are_well_formed_and_free_what_they_allocate(tmp_path):
     script = """if True:
-        import ctypes
-        from jitney_runtime.devices import cuda
-        live = ctypes.CDLL("libcuda.so.1").live_allocations
-        assert cuda.gpu_names() == ["Fake GPU"]
-        gpu = cuda.Gpu(0)
-        buffer, sent, received = gpu.call(lambda: (gpu.allocate(8), gpu.allocate_staging(8), gpu.allocate_staging(8)))
+        from jitney_runtime.devices.discovery import find_device
+        from tests.standin import counts_here
+
+        def held():
+            gpu.call(gpu.free_memory)  # which first frees what is no longer used
+            return counts_here().device_bytes, counts_here().pinned_bytes
+
+        gpu = find_device("cuda:1")
+        slot = gpu.call(lambda: gpu.open_slot(1024))
+        part = slot.host[:4]
+        part[:] = range(4)
+        gpu.call(lambda: slot.upload([part]))
+        slot.wait()
+        part[:] = 9
+        gpu.call(lambda: slot.download([part]))
+        slot.wait()
         gpu.call(gpu.check)
-        sent[:] = range(8)
-        gpu.call(lambda: (gpu.upload(buffer, sent), gpu.download(received, buffer)))
-        view = received[2:]
-        del buffer, sent, received
-        print(view.tolist(), gpu.call(gpu.free_memory), gpu.call(live))
+        print(part.tolist(), gpu.call(gpu.free_memory))
+        del slot
+        print(held())
+        del part
+        print(held())
     """
-    done = subprocess.run([sys.executable, "-c", script], env=os.environ | fake_driver, capture_output=True, text=True)
-    assert done.stdout == "[2, 3, 4, 5, 6, 7] 1000 1\n", done.stderr
+    standin = Standin(tmp_path, ops=False, mb=1)
+    done = standin.run("-c", script)
+    assert done.stdout.splitlines() == [f"[0, 1, 2, 3] {2**20 - 1024}", "([0, 1024], 1024)", "([0, 0], 0)"], done.stderr
+    assert standin.violations() == []
+
+
+def test_gpu_metrics_come_from_nvml(tmp_path, lane):
+    gauges = {"utilization_ratio": 0.4, "memory_used_bytes": 0, "memory_total_bytes": 2**30, "power_watts": 71.5}
+    with serving(*lane, **Standin(tmp_path, ops=False, mb=1024).environment) as server:
+        assert {name: server.metric(f"jitney_gpu_{name}", gpu_uuid="GPU-standin-0") for name in gauges} == gauges
+        # The second GPU does not report its use.
+        assert server.get("/metrics").body.count(b'"GPU-standin-1"') == 3
 
 
 @pytest.mark.gpu
