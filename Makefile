@@ -46,6 +46,7 @@ bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Installs nothing, so that it runs with no network. DEVICE=cpu is a dry run.
+# DEVICE=standin runs the GPU path on tests/standin, whose first build needs the network.
 gpu-check:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu.check --device $(DEVICE)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import time
@@ -19,12 +20,17 @@ ENGINE_TESTS = [
     "tests/runtime/test_precision.py",
     "tests/tasks",
 ]
+DOCTOR_TEST = "tests/gpu/test_doctor.py"
+CAVEATS = {
+    "cpu": "This was a dry run on the CPU: no figure above is a GPU's.",
+    "standin": "This ran on a stand-in for CUDA's libraries, which shows neither time nor most values.",
+}
 
 
 @dataclass(frozen=True)
 class Part:
     name: str
-    seconds: int  # its time limit; together they stay under eight minutes
+    seconds: int  # its time limit; on a GPU, together they stay under eight minutes
     arguments: list[str]
 
 
@@ -36,7 +42,14 @@ class Row:
 
 
 def parts(device: str) -> list[Part]:
-    marks = ["-m", "gpu" if device == "cuda" else "not gpu and not slow"]
+    if device == "standin":
+        return [
+            Part("build", 900, ["tests.standin"]),
+            Part("the stand-in's rules", 300, [*PYTEST, "-m", "standin", "tests/standin"]),
+            Part("doctor", 120, [*PYTEST, "-m", "standin", DOCTOR_TEST]),
+            Part("server tests", 1500, [*PYTEST, "-m", "standin", "--ignore", DOCTOR_TEST, "tests/gpu"]),
+        ]
+    marks = ["-m", "gpu" if device == "cuda" else "not gpu and not standin and not slow"]
     twins = [] if device == "cuda" else ["-k", "cpu"]  # of the GPU tests; the others are in `make test`
     return [
         Part("doctor", 20, ["jitney", "doctor"]),
@@ -59,20 +72,24 @@ def run(part: Part) -> list[Row]:
     rows = [Row(**json.loads(line)) for line in lines if line.startswith('{"name"')]
     if not ok:
         print(f"--- {part.name} ---", *lines[-60:], sep="\n", flush=True)
-    return rows if rows and ok else [*rows, Row(part.name, ok, lines[-1] if lines else "no output")]
+    # Without pytest's duration, which could be taken for the device's.
+    summary = re.sub(r" in \d+\.\d+s( \(.*\))?$", "", lines[-1]) if lines else "no output"
+    return rows if rows and ok else [*rows, Row(part.name, ok, summary)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--device", choices=["cuda", "cpu", "standin"], default="cuda")
     device, started = parser.parse_args().device, time.monotonic()
     rows = [row for part in parts(device) for row in run(part)]
     table = Table("check", "", "result", box=box.SIMPLE)
     for row in rows:
         table.add_row(Text(row.name), "ok" if row.ok else "FAILED", Text(row.result))
     Console(width=None if sys.stdout.isatty() else 220).print(table)
-    dry_run = " This was a dry run on the CPU: no figure above is a GPU's." if device == "cpu" else ""
-    print(f"Took {time.monotonic() - started:.0f} s.{dry_run}")
+    if device != "standin":
+        print(f"Took {time.monotonic() - started:.0f} s.")
+    if device in CAVEATS:
+        print(CAVEATS[device])
     sys.exit(not all(row.ok for row in rows))
 
 

@@ -1,3 +1,6 @@
+import pytest
+
+from benchmarks.gpu import check
 from benchmarks.gpu.check import Part, Row, parts, run
 
 
@@ -18,3 +21,19 @@ def test_a_part_that_crashes_keeps_its_earlier_rows(tmp_path, monkeypatch):
 
 def test_a_part_that_hangs_is_stopped(tmp_path, monkeypatch):
     assert script(tmp_path, monkeypatch, "import time; time.sleep(60)", 1) == [Row("part", False, "stopped after 1 s")]
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(0, "ok"), (1, "FAILED")])
+def test_a_run_on_the_stand_in_says_so_and_reports_no_time(tmp_path, monkeypatch, capsys, status, verdict):
+    (tmp_path / "part.py").write_text(f"print('3 tests in 75.21s (0:01:15)'); raise SystemExit({status})")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(check, "parts", lambda device: [Part("part", 20, ["part"])])
+    monkeypatch.setattr("sys.argv", ["check", "--device", "standin"])
+    with pytest.raises(SystemExit) as exited:
+        check.main()
+    assert exited.value.code == status
+    assert " ".join(capsys.readouterr().out.split()).endswith(f"part {verdict} 3 tests {check.CAVEATS['standin']}")
+
+
+def test_nothing_is_benchmarked_on_the_stand_in():
+    assert {part.arguments[0] for part in parts("standin")} == {"tests.standin", "pytest"}
