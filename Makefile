@@ -30,7 +30,7 @@ test-convert: setup
 
 # The chart, the image, monitoring and rolling restarts. Building the image needs root.
 test-deploy: setup $(DEPLOY_TOOLS)/installed
-	PATH="$(DEPLOY_TOOLS)/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy
+	PATH="$(DEPLOY_TOOLS)/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy tests/released
 
 fuzz: setup
 	$(PIP_INSTALL) atheris

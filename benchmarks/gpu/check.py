@@ -18,6 +18,7 @@ ENGINE_TESTS = [
     "tests/runtime/test_runners.py",
     "tests/runtime/test_devices.py",
     "tests/runtime/test_precision.py",
+    "tests/runtime/test_fusion.py",
     "tests/tasks",
 ]
 DOCTOR_TEST = "tests/gpu/test_doctor.py"

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jitney_runtime.assembly import Blueprint, assemble
+from jitney_runtime.assembly import assemble
 from jitney_runtime.batching.sequences import check_state
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.devices.memory import require_memory
 from jitney_runtime.engine import Engine
 from jitney_runtime.errors import LoadError, quote
+from jitney_runtime.examination import Blueprint
 from jitney_runtime.graph.cutting import cut, prune
 from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
@@ -18,8 +19,7 @@ from jitney_runtime.graph.signature import Signature
 from jitney_runtime.options import LoadOptions
 from jitney_runtime.pipelines.pipeline import Pipeline
 from jitney_runtime.pipelines.wiring import make_step, wire
-from jitney_runtime.precision import assemble_converted
-from jitney_runtime.repository.config import ROLL_OUT_KEYS, ModelConfig
+from jitney_runtime.repository.config import PIPELINE_KEYS, ROLL_OUT_KEYS, ModelConfig
 from jitney_runtime.repository.hub import downloaded
 from jitney_runtime.repository.labels import read_labels
 from jitney_runtime.repository.settings import read_settings
@@ -80,7 +80,7 @@ def _load_graph(
     if config.sequence:
         check_state(config.sequence, prepared.signature)
     blueprint = Blueprint(source, config, options, _devices(config.device, options), prepared, tuple(notes))
-    engine, graph = (assemble if config.precision == "fp32" else assemble_converted)(blueprint)
+    engine, graph = assemble(blueprint)
     if triton and source.folder:
         warm_up(engine, triton, source.folder)
     if options.with_task:
@@ -125,6 +125,7 @@ def _load_stages(source: Source, config: ModelConfig, options: LoadOptions, grap
             )
         except LoadError as error:
             raise LoadError(f"stage {quote(stage.name)}: {error}") from error
+        notes += [f"stage {quote(stage.name)}: {note}" for note in engine.report.notes]
         steps.append(make_step(stage.name, engine, {name: name for name in engine.signature.inputs}, {}))
     taken = {name for step in steps for name in step.inputs}  # not the weights that old graphs list as inputs
     inputs = [value.name for value in graph.proto.graph.input if value.name in taken]
@@ -137,7 +138,7 @@ def _load_pipeline(
 ) -> Engine:
     if not source.path.is_dir():
         raise LoadError(f"the settings describe a pipeline, but there is also {source.path.name}; keep one")
-    _allow_only(config, {"pipeline", "outputs"}, "a folder with no ONNX file")
+    _allow_only(config, PIPELINE_KEYS, "a folder with no ONNX file")
     if find_model is None:
         raise LoadError("a pipeline needs its steps' models beside it, so only a server can load it")
     steps = [

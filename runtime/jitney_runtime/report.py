@@ -27,6 +27,14 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class OnGpu:
+    rewrites: Sequence[str]
+    buckets: int
+    graphs: int  # captured, on each device
+    cpu_nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Report:
     name: str
     version: str
@@ -47,5 +55,6 @@ class Report:
     check_seconds: float  # tracing, auditing and warming up
     tf32: bool = False
     precision: Conversion | None = None
+    gpu: OnGpu | None = None
     steps: Sequence[str] = ()  # a pipeline's, and what crosses between them
     declared: dict[str, Any] = field(default_factory=dict)  # the tensors as config.pbtxt has them

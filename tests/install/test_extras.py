@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tomllib
-from importlib import metadata
 
 import httpx
 import joblib
@@ -147,10 +146,6 @@ def test_cuda(installation, tmp_path):
     resolved = installation.uv("compile", EXTRAS["cuda"])
     assert all(name in resolved for name in ("nvidia-cublas", "nvidia-cudnn-cu13"))
     installation.install([each for each in EXTRAS["cuda"] if not Requirement(each).extras])
-    if installation.is_lowest:
-        # The stand-in lacks a cuBLAS call that the oldest onnxruntime's provider links.
-        pinned = f"onnxruntime-gpu=={metadata.version('onnxruntime-gpu')}"
-        run(find_uv_bin(), "pip", "install", "--python", installation.python, "--no-deps", pinned)
     # A matrix product is the one kind of kernel that the stand-in computes.
     product, x = graphs.graph("(float[N, 4] x) => (float[N, 3] y) { y = MatMul(x, w) }", w=noise(4, 3)), noise(2, 4)
     standin = Standin(tmp_path / "standin", ops=False, gpus=1)

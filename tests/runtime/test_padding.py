@@ -169,3 +169,12 @@ def test_a_window_that_shows_only_at_other_lengths_is_not_padded(open_engine, st
     watch(engine)
     for inputs, answer in zip(requests, together(engine, requests), strict=True):
         assert_same(answer, solo(model)(inputs))
+
+
+def test_one_of_two_variable_axes_is_padded(open_engine):
+    model = graph("(float[N, H, W] x) => (float[N, H, W] y) { y = Relu(x) }")
+    engine = open_engine(model, {"padding": {"values": {"x": 0}, "max_length": 9, "axes": {"x": 2}}})
+    runner, requests = Watched(engine), [{"x": noise(1, height, width)} for height, width in ((4, 8), (4, 9), (5, 9))]
+    for inputs, answer in zip(requests, together(engine, requests), strict=True):
+        assert_same(answer, solo(model)(inputs))
+    assert sorted(runner.shapes("x")) == [(1, 5, 9), (2, 4, 9)]

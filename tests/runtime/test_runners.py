@@ -10,9 +10,11 @@ from jitney_runtime import InvalidRequestError, LoadError
 from jitney_runtime.batching.buckets import bucket_sizes
 from jitney_runtime.devices.bucketed import BucketedRunner
 from tests.support import graphs
-from tests.support.engines import together
+from tests.support.encoders import bert, tokens
+from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 from tests.support.servers import serving
+from tests.support.task_models import colour_classifier, file_of, photo
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 SETUPS = [
@@ -62,14 +64,47 @@ def test_a_failed_run_leaves_nothing_in_the_buffers(open_engine):
 
 
 def test_a_bucket_that_disagrees_with_the_plain_runner_is_refused(open_engine, monkeypatch):
-    monkeypatch.setattr("jitney_runtime.devices.device.Cpu.upload", lambda *_: None)
+    monkeypatch.setattr("jitney_runtime.devices.device._HostSlot.upload", lambda *_: None)
     with pytest.raises(LoadError, match="in the bucket of"):
         open_engine(graphs.mlp(), {"runner": "bucketed"})
 
 
 def test_a_model_that_cannot_be_bucketed_says_why(open_engine):
     with pytest.raises(LoadError, match="no other variable axis"):
-        open_engine(graphs.transformer(), {"runner": "bucketed"})
+        open_engine(graphs.echo(shape="[N, S]"), {"runner": "bucketed"})
+
+
+@pytest.mark.parametrize(("device", "config"), SETUPS[1:2] + SETUPS[3:], ids=str)
+def test_buckets_of_lengths_give_each_caller_its_own_answer(open_engine, device, config):
+    model, random = bert(), np.random.default_rng(0)
+    engine = open_engine(model, config | {"batching": {"max_rows": 6}}, device)
+    runner, steps = Watched(engine), engine.report.padding.steps
+    requests = [tokens(int(random.integers(1, 9)), length, length) for length in range(1, 71)]
+    for inputs, answer in zip(requests, together(engine, requests), strict=True):
+        assert_same(answer, solo(model)(inputs))
+    assert steps[:4] == (16, 32, 48, 64)
+    assert {length for _, length in runner.shapes("input_ids") if length <= steps[-1]} == set(steps)
+
+    padded_on_the_left = tokens(2, 21)
+    padded_on_the_left["attention_mask"][0, :4] = 0
+    assert_same(together(engine, [padded_on_the_left])[0], solo(model)(padded_on_the_left))
+    assert runner.shapes("input_ids")[-1] == (2, 21)
+
+
+@pytest.mark.parametrize(("device", "config"), SETUPS[1:2] + SETUPS[3:], ids=str)
+def test_pictures_of_any_size_go_through_buckets_that_they_cannot_overfill(open_engine, monkeypatch, device, config):
+    monkeypatch.setattr("jitney_runtime.tasks.pictures.BUCKET_BYTES", 2**20)
+    plain, bucketed = (
+        open_engine(colour_classifier(), each | {"batching": {"max_rows": 3}}, device).task
+        for each in ({"runner": "plain"}, config)
+    )
+    sides = [(30, 20), (500, 400), (8, 8), (450, 450), (900, 700), (100, 10), (420, 400)]
+    requests = plain.reader.read([file_of(photo(*size, seed=size[0])) for size in sides], 10)
+    runner = Watched(bucketed.engine)
+    for found, expected in zip(together(bucketed.engine, requests), together(plain.engine, requests), strict=True):
+        assert_same(found, expected)
+    assert bucketed.engine.report.runner.startswith("bucketed")
+    assert [size for (size,) in runner.shapes(plain.reader.pixels) if size > 2**20] == [900 * 700 * 3]
 
 
 def test_bucket_sizes():

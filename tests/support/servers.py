@@ -158,8 +158,12 @@ class Server:
     def stdout(self):
         return (self._folder / "stdout").read_text(errors="replace")  # it may be mid-write
 
+    @property
+    def stderr(self):
+        return (self._folder / "stderr").read_text()
+
     def logs(self, message=None):
-        lines = [json.loads(line) for line in (self._folder / "stderr").read_text().split("\n")[:-1] if line[:1] == "{"]
+        lines = [json.loads(line) for line in self.stderr.split("\n")[:-1] if line[:1] == "{"]
         return [line for line in lines if message in (None, line["message"])]
 
     def request(self, method, path, body=None, headers=None):

@@ -42,6 +42,12 @@ def test_sparse_rows_give_the_dense_models_answers(open_model, device, model):
         np.testing.assert_allclose(client.post("/v1/models/m:predict", json=body).json()[key], expected, atol=1e-4)
 
 
+def test_sparse_rows_in_fp16(open_model, device):
+    client = open_model(linear("y = Gemm<alpha = 2.0>(x, w, b)"), {"sparse": "x", "precision": "fp16"}, device=device)
+    found = client.post("/v1/models/m:predict", json={"instances": ROWS}).json()["predictions"]
+    np.testing.assert_allclose(found, 2 * DENSE @ noise(WIDTH, 3) + noise(3), atol=2e-2)
+
+
 def test_a_record_mixes_sparse_and_dense_inputs(open_model):
     model = linear("h = MatMul(x, w)  y = Add(h, extra)", more=", float[N, 3] extra")
     records = [{"extra": extra, "x": row} for row, extra in zip(ROWS, noise(4, 3).tolist(), strict=True)]

@@ -1,12 +1,13 @@
 """Checks a request's tensors before the queue, and works out whom it can share a batch with."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.datatypes import BYTES, Array, Tensors
+from jitney_runtime.devices.bounds import Bound
 from jitney_runtime.graph.indices import IndexRange
 from jitney_runtime.graph.signature import Signature
 
@@ -24,13 +25,20 @@ class Form(Struct, frozen=True):
 
 
 class Intake:
-    def __init__(self, signature: Signature, collator: Collator, index_ranges: dict[str, IndexRange]) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        collator: Collator,
+        index_ranges: dict[str, IndexRange],
+        bounds: Sequence[Bound] = (),
+    ) -> None:
         self._signature = signature
         self._collator = collator
         self._index_ranges = index_ranges
+        self._bounds = bounds
         self._texts = [name for name, spec in signature.inputs.items() if spec.datatype is BYTES]
         self._shared = collator.layout.shared_inputs if collator.layout else []
-        self._depends_on_values = bool(index_ranges or self._texts or self._shared or collator.padding)
+        self._depends_on_values = bool(index_ranges or bounds or self._texts or self._shared or collator.padding)
         self._forms: dict[Hashable, Form] = {}
 
     def accept(self, inputs: Tensors) -> tuple[Tensors, Form]:
@@ -62,6 +70,9 @@ class Intake:
         row = layout.piece(inputs, 0, 1)
         if padding and padding.fixed_length:
             row, length = padding.pad(row, length or 0, padding.fixed_length), None
+        elif padding and length is not None:
+            # The policy is told the width that will really run.
+            row = padding.pad(row, length, padding.rounded(length))
         length_axes = padding.axes if padding and length is not None else {}
         key = tuple(
             tuple(size for axis, size in enumerate(row[name].shape) if axis != length_axes.get(name))
@@ -85,6 +96,9 @@ class Intake:
         for name, allowed in self._index_ranges.items():
             if name in inputs:
                 allowed.check(name, inputs[name])
+        for bound in self._bounds:
+            if bound.is_quick(inputs):
+                bound.check(inputs)
         nbytes, key, length = form.nbytes, form.key, form.length
         nbytes += sum(sum(map(len, inputs[name].flat)) for name in self._texts if name in inputs)
         if key is not None:

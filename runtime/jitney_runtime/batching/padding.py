@@ -34,11 +34,15 @@ class Padding:
     mask: str | None = None  # set where jitney chose to pad, on the strength of this input
     outputs: dict[str, list[OutputLength]] = field(default_factory=dict)
     audited: range | None = None  # a request of another length shares a batch only with its equals
+    steps: tuple[int, ...] = ()  # rising; an audited length is rounded up to one, so that a batch fits a bucket
 
     def length(self, inputs: Tensors) -> int | None:
         """None if the inputs disagree."""
         lengths = {inputs[name].shape[axis] for name, axis in self.axes.items()}
         return lengths.pop() if len(lengths) == 1 else None
+
+    def rounded(self, length: int) -> int:
+        return next((step for step in self.steps if step >= length), length)
 
     def fit(self, inputs: Tensors) -> Tensors:
         """Apply the owner's rules on length to a new request."""
@@ -67,6 +71,8 @@ class Padding:
             return True
         # A position that sees no unmasked token spreads its attention evenly over all of them, padding included.
         rows = inputs[self.mask].T if self.axes[self.mask] == 0 else inputs[self.mask]
+        if rows.size > 256:  # below that, Python is quicker than NumPy
+            return bool((rows[:, 0] == 1).all() and ((rows == 0) | (rows == 1)).all())
         return all(row[0] == 1 and {0, 1}.issuperset(row) for row in rows.tolist())
 
     def pad(self, inputs: Tensors, length: int, target: int) -> Tensors:

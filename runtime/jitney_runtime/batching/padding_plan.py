@@ -22,7 +22,9 @@ FURTHER_TRIALS = ((1, 4), (3, 6), (21, 64), (40, 128), (200, 512))
 TRIAL_SECONDS = 0.5
 
 
-def automatic_padding(run: Run, layout: Layout, sampler: Sampler, tolerance: float) -> Padding | None:
+def automatic_padding(
+    run: Run, layout: Layout, sampler: Sampler, tolerance: float, reach: int | None
+) -> Padding | None:
     """None if the model has no mask. Raises AuditError if it has one, and padding is not harmless even so."""
     specs = sampler.signature.inputs
     axes = {}
@@ -46,7 +48,7 @@ def automatic_padding(run: Run, layout: Layout, sampler: Sampler, tolerance: flo
         sampler.length // 2 + 1,
         sampler.length,
     )
-    return audit_padding(run, layout, padding, sampler, tolerance)
+    return audit_padding(run, layout, padding, sampler, tolerance, reach)
 
 
 def _loud_filler(spec: TensorSpec, sampler: Sampler) -> float:
@@ -57,15 +59,25 @@ def _loud_filler(spec: TensorSpec, sampler: Sampler) -> float:
     return 30 if spec.datatype.is_float else 1
 
 
-def audit_padding(run: Run, layout: Layout, padding: Padding, sampler: Sampler, tolerance: float) -> Padding:
-    """Raises AuditError, or gives `padding` limited to the lengths that were tried."""
+def audit_padding(
+    run: Run, layout: Layout, padding: Padding, sampler: Sampler, tolerance: float, reach: int | None
+) -> Padding:
+    """Raises AuditError, or gives `padding` limited to the lengths that were tried.
+
+    With a `reach`, lengths up to it are tried however long that takes.
+    """
+    sampler = replace(sampler, length_axes=padding.axes)
     collator, base = Collator(layout, padding), sampler.length
     _compare_padded(run, collator, sampler, tolerance, base // 2 + 1, base)
     seconds = _compare_padded(run, collator, sampler, tolerance, base - 1, base)
     shortest, longest = base // 2 + 1, base
     # A window, a stride or a table of positions may show only far from the sample's length.
-    for length, target in FURTHER_TRIALS:
-        if target > base and (seconds * target / base > TRIAL_SECONDS or sampler.nbytes(2, target) > MAX_SAMPLE_BYTES):
+    trials = list(FURTHER_TRIALS)
+    if reach is not None:
+        trials = [trial for trial in trials if trial[1] < reach] + [(reach // 3 + 1, reach)]
+    for length, target in trials:
+        is_slow = reach is None and seconds * target / base > TRIAL_SECONDS
+        if target > base and (is_slow or sampler.nbytes(2, target) > MAX_SAMPLE_BYTES):
             break
         with contextlib.suppress(_RefusedAloneError):
             _compare_padded(run, collator, sampler, tolerance, length, target)
@@ -113,6 +125,7 @@ def owners_padding(
         return replace(padding, outputs=_declared_lengths(signature, config, layout))
     if sampler is None:
         raise LoadError("padding: no valid input could be made, so the outputs' lengths are unknown")
+    sampler = replace(sampler, length_axes=axes)
     shorter = sampler.make(1, length=sampler.length - 1)
     for name, array in sampler.make(1).items():
         if name not in axes and array.shape != shorter[name].shape:

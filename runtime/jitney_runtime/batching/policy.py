@@ -1,10 +1,11 @@
 """Who runs next, and with whom. A pure state machine: time is an argument, and tickets carry no tensors."""
 
 import math
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -30,6 +31,10 @@ class BatchLimits:
     max_work: int = 2**28
     max_delay: float = 0.0
     preferred_rows: tuple[int, ...] = ()  # rising
+    max_bytes: int | None = None  # for packed rows, whose work says nothing of their size
+
+    def rows_that_fit(self, width: int) -> int:
+        return max(1, min(self.max_rows, self.max_work // max(width, 1)))
 
 
 @dataclass(frozen=True)
@@ -156,6 +161,8 @@ class Policy(Generic[T]):
     @property
     def is_full(self) -> bool:
         """Whether a whole batch is waiting."""
+        if self.limits.max_bytes and self.nbytes >= self.limits.max_bytes:
+            return True
         return self.rows >= self.limits.max_rows or sum(self._work_by_priority.values()) >= self.limits.max_work
 
     def departure(self) -> float:
@@ -237,10 +244,13 @@ class Policy(Generic[T]):
             if ticket.rows <= room:
                 fitting.append(ticket)
                 room -= ticket.rows
+        if most_bytes := self.limits.max_bytes:
+            count = bisect_right(list(accumulate(ticket.nbytes for ticket in fitting)), most_bytes)
+            return fitting[: max(count, 1)]
         return fitting
 
     def rows_that_fit(self, width: int) -> int:
-        return max(1, min(self.limits.max_rows, self.limits.max_work // max(width, 1)))
+        return self.limits.rows_that_fit(width)
 
     def _choose_by_length(self, lead: T, window: list[T]) -> list[T]:
         rows_by_width: dict[int, int] = {}

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -30,6 +30,7 @@ class Packed:
     table: str
     data: tuple[str, ...]
     sample: Callable[[int, Style, np.random.Generator], Tensors]  # the table and the data, for so many rows
+    room: int  # how many elements of data a bucket holds
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Sampler:
     fixed_rows: int | None = None
     packed: tuple[Packed, ...] = ()
     categories: Mapping[str, Array] | None = None  # inputs that must hold one of a few values
+    length_axes: Mapping[str, int] = field(default_factory=dict)  # an input's one axis that follows `make`'s length
 
     def make(self, rows: int, style: Style = "typical", length: int | None = None, seed: int = 0) -> Tensors:
         """Inputs with no batch axis come out the same every time, so that any two samples can share a batch."""
@@ -80,6 +82,8 @@ class Sampler:
                 continue
             elif "channel" in name or (axis == 1 and spec.shape[1:] == (VARIABLE,) * 3):
                 shape[axis] = 3
+            elif self.length_axes.get(spec.name, axis) != axis:
+                shape[axis] = self.length
             else:
                 # A decoder's mask covers its cache as well as its new tokens.
                 shape[axis] = 2 * length if "total" in name or "+" in name else length

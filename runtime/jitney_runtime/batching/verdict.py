@@ -12,7 +12,7 @@ from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.samples import Sampler, find_sampler
 from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.errors import DeviceError, InvalidRequestError, LoadError, OutOfMemoryError
+from jitney_runtime.errors import DeviceError, InvalidRequestError, LoadError, LoadLaterError, OutOfMemoryError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.rebatch import rebatch
 from jitney_runtime.graph.signature import Signature
@@ -65,9 +65,14 @@ def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None)
     for candidate in possible if enabled is not False else []:
         try:
             return _judge_fixed(subject, candidate) if candidate.fixed_rows else _judge(subject, candidate)
-        except (VetoError, AuditError, OutOfMemoryError) as error:
+        except (VetoError, AuditError) as error:
             reasons.append(str(error))
-        except DeviceError:
+        except OutOfMemoryError as error:
+            if subject.runner.device.kind == "cuda":
+                # Other models may be what fills it, and that says nothing about this one.
+                raise LoadLaterError(f"{error} for a trial batch; free some, or set batching.enabled: false") from error
+            reasons.append(str(error))
+        except (DeviceError, LoadLaterError):
             raise
         except Exception as error:
             # Our own fault, on a graph unlike any we have met. The model can still run unbatched.
@@ -124,6 +129,8 @@ def _judge_fixed(subject: Subject, candidate: Candidate) -> Verdict:
     traced = trace(subject.graph.proto, subject.signature, candidate.axes, candidate.fixed_rows)
     try:
         verdict = _judge_rewritten(subject, candidate, traced)
+    except LoadLaterError:
+        raise
     except (VetoError, AuditError, LoadError) as error:
         if candidate.fixed_rows == 1:
             raise AuditError(f"its batch is fixed at 1, and with a variable batch {error}") from error

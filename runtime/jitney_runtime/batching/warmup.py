@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.batching.samples import MAX_SAMPLE_BYTES, Sampler
@@ -12,6 +12,8 @@ from jitney_runtime.errors import InvalidRequestError, OutOfMemoryError
 
 MAX_ROWS = 256
 MAX_LENGTH = 512
+# Buckets' memory is held for good, so with them a batch has at most this many tokens, or whatever its lengths count.
+MAX_BUCKETED_TOKENS = 8192
 # Every caller in a batch waits for all of it, so one grows past this only while that clearly pays.
 LONG_RUN_SECONDS = 0.1
 BUDGET_SECONDS = {"cpu": 1.5, "cuda": 10.0}
@@ -24,6 +26,7 @@ class Timing:
     rows: int
     work: int
     seconds: float
+    length: int | None = None
 
     @property
     def rate(self) -> float:
@@ -38,6 +41,10 @@ def time_run(run: Run, collator: Collator, inputs: Tensors, rows: int, device: D
         run(inputs)
         times.append(time.perf_counter() - started)
     return Timing(rows, collator.work(inputs), min(times))
+
+
+def time_size(run: Run, collator: Collator, sampler: Sampler, rows: int, length: int | None, device: Device) -> Timing:
+    return replace(time_run(run, collator, sampler.make(rows, length=length), rows, device), length=length)
 
 
 def sweep(run: Run, collator: Collator, sampler: Sampler, device: Device, max_rows: int | None) -> list[Timing]:
@@ -55,11 +62,13 @@ def sweep(run: Run, collator: Collator, sampler: Sampler, device: Device, max_ro
         if not is_first_step and (time.monotonic() > deadline or sampler.nbytes(rows, length) > MAX_SAMPLE_BYTES):
             break
         try:
-            timings.append(time_run(run, collator, sampler.make(rows, length=length), rows, device))
+            timings.append(time_size(run, collator, sampler, rows, length, device))
         except (InvalidRequestError, OutOfMemoryError):  # too long for the model, or too large for the device
             break
         if not is_first_step and timings[-1].seconds > LONG_RUN_SECONDS and timings[-1].rate > 0.8 * timings[-2].rate:
             break
+    if device.kind == "cuda":
+        return timings  # a larger batch is no slower a row there, and these times include copies that buckets hide
     best = min(timing.rate for timing in timings)
     while timings[-1].rows > SMALLEST_LIMIT and timings[-1].rate > 1.25 * best and timings[-1].seconds > 0.01:
         timings.pop()
@@ -76,4 +85,6 @@ def _sizes(sampler: Sampler, collator: Collator, max_rows: int, timings: list[Ti
     has_one_length = collator.padding is not None and collator.padding.fixed_length is not None
     while not has_one_length and length < MAX_LENGTH and sampler.nbytes(1, 2 * length) > sampler.nbytes(1, length):
         length *= 2
+        if collator.padding and collator.padding.steps and rows * length > MAX_BUCKETED_TOKENS:
+            break
         yield rows, length

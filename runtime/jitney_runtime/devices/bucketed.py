@@ -1,118 +1,200 @@
-"""A runner for a few batch sizes, in buffers that never move. CUDA graphs need exactly that."""
+"""A runner for a few batch shapes, in buffers that never move. CUDA graphs need exactly that."""
 
+import math
 import queue
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
+import numpy as np
 import onnxruntime
 
 from jitney_runtime.datatypes import BY_DTYPE, Array, Tensors
-from jitney_runtime.devices.device import Buffer
+from jitney_runtime.devices.device import Slot
 from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.devices.sessions import run_error, run_options
+from jitney_runtime.devices.sessions import NO_GRAPH, run_error, run_options
+from jitney_runtime.graph.signature import TensorSpec
+
+ALIGNMENT = 256  # as cudaMalloc's, which kernels rely on
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class _Bucket:
+class Bucket:
+    rows: int
+    inputs: Shapes  # a packed input's is the most that it can hold
+    outputs: Shapes
+    sample: Callable[[], Tensors]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """One bucket in one slot. The tensors are views of the slot's memory."""
+
+    slot: Slot
+    inputs: Tensors
+    outputs: Tensors
     binding: onnxruntime.IOBinding
     options: onnxruntime.RunOptions
-    # For each staging slot, the inputs and outputs at this size, as views of the slot's memory.
-    slots: list[tuple[Tensors, Tensors]]
 
 
 class BucketedRunner:
-    """Rounds each batch up to a bucket. Whatever fits no bucket goes to the plain runner."""
+    """Rounds each batch's rows up to a bucket. Whatever fits no bucket goes to the plain runner.
 
-    # One batch is staged or copied out while another runs.
+    A batch's upload, run and download are queued together, and its own thread then waits once. Meanwhile the device's
+    thread is free to queue the next batch, in the other slot.
+    """
+
     depth = 2
 
     def __init__(
         self,
         plain: PlainRunner,
-        input_axes: Mapping[str, int],
+        input_axes: Mapping[str, int | None],
         output_axes: Mapping[str, int],
-        samples: Sequence[Tensors],
+        buckets: Sequence[Bucket],
         cuda_graphs: bool,
     ) -> None:
-        """`samples` holds a valid input of each bucket's size, smallest first."""
+        """An input with no batch axis is packed. The first bucket is the one that needs the most memory."""
         self._plain = plain
-        self._device = device = plain.device
-        self._input_axes = input_axes
+        self._device = plain.device
+        self._input_axes = {name: axis for name, axis in input_axes.items() if axis is not None}
+        self._packed = [name for name, axis in input_axes.items() if axis is None]
         self._output_axes = output_axes
-        self._sizes = [self._rows(sample) for sample in samples]
+        self.buckets = len(buckets)
+        self.graphs = self.depth * len(buckets) if cuda_graphs else 0
         self._free_slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(self.depth):
-            self._free_slots.put(slot)
+        for number in range(self.depth):
+            self._free_slots.put(number)
 
-        # Every bucket uses the front of the largest one's memory.
-        largest = (samples[-1], plain.run(samples[-1]))
-        self._inputs, self._outputs = device.call(
-            lambda: [{name: device.allocate(array.nbytes) for name, array in side.items()} for side in largest]
-        )
-        self._staging = device.call(
-            lambda: [
-                [{name: device.allocate_staging(array.nbytes) for name, array in side.items()} for side in largest]
-                for _ in range(self.depth)
-            ]
-        )
-        # Graph 0 is reserved.
-        self._buckets = [
-            self._bind(sample, plain.run(sample), number if cuda_graphs else -1)
-            for number, sample in enumerate(samples, start=1)
-        ]
-        # A bucket's first run captures its graph. Largest first, so that the others reuse its working memory.
-        for sample in reversed(samples):
-            self.run(sample)
+        plain.give_back_memory()
+        places = self._device.call(partial(self._open_places, buckets, cuda_graphs))
+        # By the shape of a row: each size, rising, with its place in each slot.
+        self._sizes: dict[Hashable, list[tuple[int, list[_Place]]]] = {}
+        for bucket, its_places in sorted(zip(buckets, places, strict=True), key=lambda pair: pair[0].rows):
+            self._sizes.setdefault(self._row_shape(its_places[0].inputs), []).append((bucket.rows, its_places))
+        # The others then reuse the first one's working memory.
+        plain.run(buckets[0].sample())
+        plain.memory_is_pinned = cuda_graphs
+        for bucket, its_places in zip(buckets, places, strict=True):
+            sample = bucket.sample()
+            for place in its_places:
+                # A place's first run captures its graph.
+                self._run_in(place, sample, bucket.rows, alone=cuda_graphs)
 
     def run(self, inputs: Tensors) -> Tensors:
         rows = self._rows(inputs)
-        if not 0 < rows <= self._sizes[-1]:
+        places = self._find(inputs, rows) if rows else None
+        if places is None:
             return self._plain.run(inputs)
-        bucket = self._buckets[bisect_left(self._sizes, rows)]
-        slot = self._free_slots.get()
+        self._plain.check(inputs)
+        number = self._free_slots.get()
         try:
-            staged_inputs, staged_outputs = bucket.slots[slot]
-            for name, axis in self._input_axes.items():
-                staged, given = staged_inputs[name].swapaxes(0, axis), inputs[name].swapaxes(0, axis)
-                staged[:rows] = given
-                # Spare rows repeat a real one: zeros may be invalid, and stale rows may be what failed last time.
-                staged[rows:] = given[:1]
-            self._device.call(lambda: self._execute(bucket, staged_inputs, staged_outputs))
-            return {
-                name: staged_outputs[name][(slice(None),) * axis + (slice(rows),)].copy()
-                for name, axis in self._output_axes.items()
-            }
-        except Exception as error:
-            raise run_error(error, self._device) from error
+            return self._run_in(places[number], inputs, rows)
         finally:
-            self._free_slots.put(slot)
+            self._free_slots.put(number)
 
     def _rows(self, inputs: Tensors) -> int:
         """0 if the inputs are not one plain batch."""
         counts = {inputs[name].shape[axis] for name, axis in self._input_axes.items()}
-        return counts.pop() if len(counts) == 1 and len(inputs) == len(self._input_axes) else 0
+        has_no_others = len(inputs) == len(self._input_axes) + len(self._packed)
+        return counts.pop() if len(counts) == 1 and has_no_others else 0
 
-    def _execute(self, bucket: _Bucket, inputs: Tensors, outputs: Tensors) -> None:
-        for name, array in inputs.items():
-            self._device.upload(self._inputs[name], array)
-        # An input that a CPU node reads is copied when it is bound, so binding once would freeze it.
-        self._bind_each(bucket.binding.bind_input, inputs, self._inputs)
-        self._plain.session.run_with_iobinding(bucket.binding, bucket.options)
-        for name, array in outputs.items():
-            self._device.download(array, self._outputs[name])
+    def _row_shape(self, inputs: Tensors) -> Hashable:
+        shapes = [(inputs[name].shape, axis) for name, axis in self._input_axes.items()]
+        return tuple([shape[:axis] + shape[axis + 1 :] for shape, axis in shapes])
 
-    def _bind(self, inputs: Tensors, outputs: Tensors, cuda_graph: int) -> _Bucket:
-        binding = self._plain.session.io_binding()
-        self._device.call(lambda: self._bind_each(binding.bind_output, outputs, self._outputs))
-        slots = [(_views(for_in, inputs), _views(for_out, outputs)) for for_in, for_out in self._staging]
-        return _Bucket(binding, run_options(cuda_graph), slots)
+    def _find(self, inputs: Tensors, rows: int) -> list[_Place] | None:
+        for size, places in self._sizes.get(self._row_shape(inputs), ()):
+            if size >= rows:
+                fits = all(len(inputs[name]) <= len(places[0].inputs[name]) for name in self._packed)
+                return places if fits else None
+        return None
 
-    def _bind_each(self, bind: Callable[..., None], tensors: Tensors, buffers: Mapping[str, Buffer]) -> None:
+    def _run_in(self, place: _Place, inputs: Tensors, rows: int, alone: bool = False) -> Tensors:
+        uploads = self._stage(place, inputs, rows)
+        answers = {name: _front(place.outputs[name], axis, rows) for name, axis in self._output_axes.items()}
+        downloads = [each if each.flags.c_contiguous else place.outputs[name] for name, each in answers.items()]
+        try:
+            if self._plain.cpu_nodes:
+                self._upload_for_cpu_nodes(place, uploads)
+                uploads = []
+            self._device.call(partial(self._enqueue, place, uploads, downloads), alone)
+            place.slot.wait()
+        except Exception as error:
+            raise run_error(error, self._device) from error
+        return {name: answer.copy() for name, answer in answers.items()}
+
+    def _stage(self, place: _Place, inputs: Tensors, rows: int) -> list[Array]:
+        """The parts of the slot that were filled."""
+        filled = []
+        for name, axis in self._input_axes.items():
+            staged, given = place.inputs[name].swapaxes(0, axis), inputs[name].swapaxes(0, axis)
+            staged[:rows] = given
+            # Spare rows repeat a real one: zeros may be invalid, and stale rows may be what failed last time.
+            staged[rows:] = given[:1]
+            filled.append(place.inputs[name])
+        for name in self._packed:
+            staged = place.inputs[name][: len(inputs[name])]
+            staged[:] = inputs[name]
+            filled.append(staged)
+        return filled
+
+    def _enqueue(self, place: _Place, uploads: list[Array], downloads: list[Array]) -> None:
+        place.slot.upload(uploads)
+        self._plain.session.run_with_iobinding(place.binding, place.options)
+        place.slot.download(downloads)
+
+    def _upload_for_cpu_nodes(self, place: _Place, uploads: list[Array]) -> None:
+        """An input that a CPU node reads is copied back when it is bound, so it must arrive and be bound afresh."""
+        self._device.call(partial(place.slot.upload, uploads))
+        place.slot.wait()
+        self._device.call(partial(self._bind, place.binding.bind_input, place.slot, place.inputs))
+
+    def _open_places(self, buckets: Sequence[Bucket], cuda_graphs: bool) -> list[list[_Place]]:
+        # Each tensor has one stretch of a slot, and every bucket uses the front of it.
+        signature = self._plain.signature
+        input_spans, end = _spans([each.inputs for each in buckets], signature.inputs, 0)
+        output_spans, end = _spans([each.outputs for each in buckets], signature.outputs, end)
+        slots = [self._device.open_slot(max(end, 1)) for _ in range(self.depth)]
+        graph_ids = count(1)  # 0 is reserved
+
+        def open_place(bucket: Bucket, slot: Slot) -> _Place:
+            inputs, outputs = _views(slot, input_spans, bucket.inputs), _views(slot, output_spans, bucket.outputs)
+            binding = self._plain.session.io_binding()
+            self._device.keep(self, binding)
+            self._bind(binding.bind_input, slot, inputs)
+            self._bind(binding.bind_output, slot, outputs)
+            options = run_options(next(graph_ids) if cuda_graphs else NO_GRAPH, wait=False)
+            return _Place(slot, inputs, outputs, binding, options)
+
+        return [[open_place(bucket, slot) for slot in slots] for bucket in buckets]
+
+    def _bind(self, bind: Callable[..., None], slot: Slot, tensors: Tensors) -> None:
         for name, array in tensors.items():
             onnx_type = BY_DTYPE[array.dtype].onnx_type
-            bind(name, self._device.kind, self._device.index, onnx_type, array.shape, buffers[name].address)
+            bind(name, self._device.kind, self._device.index, onnx_type, array.shape, slot.twin(array))
 
 
-def _views(memory: Mapping[str, Array], like: Tensors) -> Tensors:
-    return {name: memory[name][: array.nbytes].view(array.dtype).reshape(array.shape) for name, array in like.items()}
+_Span = tuple[int, np.dtype[np.generic]]  # where a tensor starts in a slot, and its type
+
+
+def _spans(shapes: Sequence[Shapes], specs: Mapping[str, TensorSpec], start: int) -> tuple[dict[str, _Span], int]:
+    """Also gives where the last one ends."""
+    spans = {}
+    for name in shapes[0]:
+        dtype = specs[name].datatype.dtype
+        spans[name] = (start, dtype)
+        largest = max(math.prod(each[name]) for each in shapes) * dtype.itemsize
+        start += math.ceil(largest / ALIGNMENT) * ALIGNMENT
+    return spans, start
+
+
+def _views(slot: Slot, spans: Mapping[str, _Span], shapes: Shapes) -> Tensors:
+    return {name: np.ndarray(shapes[name], dtype, slot.host, start) for name, (start, dtype) in spans.items()}
+
+
+def _front(array: Array, axis: int, rows: int) -> Array:
+    return array[(slice(None),) * axis + (slice(rows),)]

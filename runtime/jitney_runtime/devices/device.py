@@ -2,8 +2,9 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -14,38 +15,65 @@ from jitney_runtime.devices import cores
 T = TypeVar("T")
 
 
-class Buffer(Protocol):
-    """Bytes at a fixed address, freed when the last reference goes."""
+class Slot(Protocol):
+    """Room for one batch: bytes on the host, and their twin on the device. Neither ever moves."""
 
-    address: int
+    host: Array
+
+    def twin(self, part: Array) -> int:
+        """The address on the device of a contiguous part of `host`."""
+
+    def upload(self, parts: Iterable[Array]) -> None:
+        """Start copying these parts of `host` to the device. Its next run waits for them."""
+
+    def download(self, parts: Iterable[Array]) -> None:
+        """Start copying these parts back, once the device's last run is done."""
+
+    def wait(self) -> None:
+        """Block until the copies are done. Unlike the others, it needs no `Device.call`."""
 
 
 class Device(Protocol):
     kind: str  # "cpu" or "cuda"
     index: int
+    stream: int  # the CUDA stream that its sessions run on
 
-    def call(self, work: Callable[[], T]) -> T:
-        """Do `work` with the device to itself. The methods below are called only inside it."""
+    def call(self, work: Callable[[], T], alone: bool = False) -> T:
+        """Do `work` with the device to itself; `alone`, with every other GPU at rest too, as a capture needs."""
 
+    def in_use(self) -> AbstractContextManager[object]:
+        """For other work that touches the device, such as creating a session. `call` cannot be used inside it."""
+
+    def keep(self, owner: object, wrapper: object) -> None:
+        """Destroy one of onnxruntime's objects at a safe time, after `owner` has gone."""
+
+    # These three are called only inside `call`.
     def check(self) -> None:
         """Raise DeviceError if a fault has left the device unusable."""
 
     def free_memory(self) -> int: ...
 
-    def allocate(self, nbytes: int) -> Buffer: ...
-
-    def allocate_staging(self, nbytes: int) -> Array:
-        """Host bytes that the device copies from and to at full speed."""
-
-    def upload(self, target: Buffer, source: Array) -> None: ...
-
-    def download(self, target: Array, source: Buffer) -> None: ...
+    def open_slot(self, nbytes: int) -> Slot: ...
 
 
-class _HostBuffer:
+class _HostSlot:
     def __init__(self, nbytes: int) -> None:
-        self._bytes = np.empty(nbytes, np.uint8)
-        self.address = int(self._bytes.ctypes.data)
+        self.host = np.zeros(nbytes, np.uint8)
+        self._twin = np.zeros(nbytes, np.uint8)
+
+    def twin(self, part: Array) -> int:
+        return int(self._twin.ctypes.data + part.ctypes.data - self.host.ctypes.data)
+
+    def upload(self, parts: Iterable[Array]) -> None:
+        for part in parts:
+            ctypes.memmove(self.twin(part), part.ctypes.data, part.nbytes)
+
+    def download(self, parts: Iterable[Array]) -> None:
+        for part in parts:
+            ctypes.memmove(part.ctypes.data, self.twin(part), part.nbytes)
+
+    def wait(self) -> None:
+        """The copies were done at once."""
 
 
 class Cpu:
@@ -53,6 +81,7 @@ class Cpu:
 
     kind = "cpu"
     index = 0
+    stream = 0
 
     def __init__(self) -> None:
         self._busy = threading.Lock()
@@ -60,9 +89,15 @@ class Cpu:
     def __str__(self) -> str:
         return "cpu"
 
-    def call(self, work: Callable[[], T]) -> T:
+    def call(self, work: Callable[[], T], alone: bool = False) -> T:
         with self._busy:
             return work()
+
+    def in_use(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def keep(self, owner: object, wrapper: object) -> None:
+        """Any time is safe."""
 
     def check(self) -> None:
         """A CPU's faults end the process."""
@@ -70,17 +105,8 @@ class Cpu:
     def free_memory(self) -> int:
         return cores.free_memory()
 
-    def allocate(self, nbytes: int) -> Buffer:
-        return _HostBuffer(nbytes)
-
-    def allocate_staging(self, nbytes: int) -> Array:
-        return np.empty(nbytes, np.uint8)
-
-    def upload(self, target: Buffer, source: Array) -> None:
-        ctypes.memmove(target.address, source.ctypes.data, source.nbytes)
-
-    def download(self, target: Array, source: Buffer) -> None:
-        ctypes.memmove(target.ctypes.data, source.address, target.nbytes)
+    def open_slot(self, nbytes: int) -> Slot:
+        return _HostSlot(nbytes)
 
 
 class CpuWorker(Cpu):
@@ -93,5 +119,5 @@ class CpuWorker(Cpu):
     def __str__(self) -> str:
         return f"cpu:{self._number}"
 
-    def call(self, work: Callable[[], T]) -> T:
+    def call(self, work: Callable[[], T], alone: bool = False) -> T:
         return self._thread.submit(work).result()

@@ -117,7 +117,7 @@ def _open_gpu(index: int, copy: int) -> Device:
     check_gpus(index)
     check_provider()
     check_libraries()
-    from jitney_runtime.devices.cuda import Gpu
+    from jitney_runtime.devices.gpu import Gpu
 
     return Gpu(index)
 

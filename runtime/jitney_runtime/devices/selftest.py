@@ -9,7 +9,7 @@ import jitney_ops
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.devices.sessions import create_session
+from jitney_runtime.devices.sessions import SessionSettings
 from jitney_runtime.errors import DeviceError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.signature import read_signature
@@ -35,9 +35,9 @@ def check_ops(device_name: str) -> str:
         [helper.make_tensor_value_info("mean", TensorProto.FLOAT, [1, 1])],
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17), jitney_ops.OPSET])
-    session = create_session(Graph(model, Path("selftest.onnx"), rewritten=True), device, 1, cuda_graphs=False)
+    runner = PlainRunner(Graph(model, Path("selftest.onnx"), True), read_signature(model), device, SessionSettings())
     inputs: Tensors = {"hidden": np.array([[[1], [3], [50]]], np.float32), "mask": np.array([[1, 1, 0]], np.int64)}
-    mean = PlainRunner(session, read_signature(model), device).run(inputs)["mean"].item()
+    mean = runner.run(inputs)["mean"].item()
     if mean != 2:
         raise DeviceError(f"on {device}, the mean of 1 and 3 came out as {mean}; {REBUILD}")
     return f"runs on {device}; {'CPU and CUDA' if has_cuda else 'CPU'} kernels in {path}"

@@ -1,8 +1,11 @@
 """Creates onnxruntime sessions that do what was asked or fail, and explains their errors."""
 
+import os
 import re
 import threading
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import onnxruntime
 
@@ -15,47 +18,70 @@ from jitney_runtime.errors import (
     JitneyError,
     LoadError,
     OutOfMemoryError,
+    quote,
     shorten,
 )
 from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.nodes import all_nodes, nodes_on_values
 
+NO_GRAPH = -1
 FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
 _DEVICE_FAULT = re.compile(r"\b(CU[A-Z_]+|NCCL) (failure|error)")
 _OUT_OF_MEMORY = re.compile(
     "Failed to allocate|out of memory|bad_alloc|ALLOC_FAILED|ALLOCATION_FAILED|Available memory of"
 )
+_SHAPE_ARITHMETIC = ("Cast", "Concat", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
 _creating = threading.Lock()
 
 
-def create_session(
-    graph: Graph,
-    device: Device,
-    threads: int,
-    cuda_graphs: bool,
-    tf32: bool = False,
-    tuning: Mapping[str, object] | None = None,
-) -> onnxruntime.InferenceSession:
+class CpuNode(NamedTuple):
+    op_type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.op_type} {quote(self.name)}"
+
+
+@dataclass(frozen=True)
+class SessionSettings:
+    threads: int = 1
+    cuda_graphs: bool = False
+    tf32: bool = False
+    tuning: Mapping[str, object] = field(default_factory=dict)  # attributes of onnxruntime's SessionOptions
+
+
+def create_session(graph: Graph, device: Device, settings: SessionSettings) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = settings.threads
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # onnxruntime would keep a memory plan for every input shape it has ever seen.
     options.enable_mem_pattern = False
-    for name, value in (tuning or {}).items():
+    for name, value in settings.tuning.items():
         setattr(options, name, value)
     if any(opset.domain == jitney_ops.DOMAIN for opset in graph.proto.opset_import):
         options.register_custom_ops_library(str(jitney_ops.library_path()))
     source = graph.proto.SerializeToString() if graph.rewritten else graph.path
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(graph.path.parent))
-    provider, settings = _provider(device, cuda_graphs, tf32)
+    provider, provider_options, disabled = "CPUExecutionProvider", {}, []
+    if device.kind == "cuda":
+        provider, provider_options = "CUDAExecutionProvider", _cuda_options(device, settings)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # Its kernel reads past the table of positions, so it is used only where `find_bounds` can see it.
+        disabled = ["EmbedLayerNormFusion"]
+        # Below 256 tokens, FP32 attention would take three more launches a layer, and memory for all of its scores.
+        os.environ.setdefault("ORT_MIN_SEQ_LEN_EFFICIENT_ATTENTION_FP32", "0")
+        # The provider writes to the process's own log, which is coloured text.
+        onnxruntime.set_default_logger_severity(FATAL_ONLY)
     try:
-        with _creating:
+        with _creating, device.in_use():
             session = onnxruntime.InferenceSession(
                 source,
                 options,
-                providers=[(provider, settings)],
+                providers=[(provider, provider_options)],
                 enable_fallback=False,
+                disabled_optimizers=disabled,
             )
     except Exception as error:
         repair = "; generate that locale with `locale-gen`" if "locale" in str(error) else ""
@@ -68,11 +94,29 @@ def create_session(
     return session
 
 
-def run_options(cuda_graph: int = -1) -> onnxruntime.RunOptions:
-    """`cuda_graph` names the graph to capture or replay, in a session that captures; -1 runs eagerly."""
+def nodes_on_cpu(session: onnxruntime.InferenceSession, graph: Graph) -> list[CpuNode]:
+    """Those of a GPU's session that need a copy each way. Arithmetic on shapes does not, and is left out."""
+    own = {node.name for node in all_nodes(graph.proto.graph)}
+    on_values = {node.name for node in nodes_on_values(graph.proto.graph)}
+    found = []
+    for part in session.get_provider_graph_assignment_info():
+        for node in part.get_nodes() if part.ep_name == "CPUExecutionProvider" else ():
+            # The others were made by onnxruntime's own rewrites.
+            is_own = node.name and node.name in own
+            if node.name in on_values if is_own else node.op_type not in _SHAPE_ARITHMETIC:
+                found.append(CpuNode(node.op_type, node.name))
+    return found
+
+
+def run_options(cuda_graph: int = NO_GRAPH, wait: bool = True, shrink: Device | None = None) -> onnxruntime.RunOptions:
+    """`cuda_graph` names the graph to capture or replay. `shrink` frees that GPU's working memory afterwards."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = FATAL_ONLY
     options.add_run_config_entry("gpu_graph_id", str(cuda_graph))
+    if not wait:
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    if shrink is not None:
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{shrink.index}")
     return options
 
 
@@ -91,16 +135,17 @@ def run_error(error: Exception, device: Device) -> JitneyError:
     return InvalidRequestError(f"the model failed on this input: {_plain_words(error)}")
 
 
-def _provider(device: Device, cuda_graphs: bool, tf32: bool) -> tuple[str, dict[str, str]]:
-    if device.kind == "cpu":
-        return "CPUExecutionProvider", {}
-    return "CUDAExecutionProvider", {
+def _cuda_options(device: Device, settings: SessionSettings) -> dict[str, str]:
+    return {
         "device_id": str(device.index),
+        "user_compute_stream": str(device.stream),
+        # By default each extension doubles, and none can be given back.
+        "arena_extend_strategy": "kSameAsRequested",
         # The exhaustive search would run again for every new batch size.
         "cudnn_conv_algo_search": "HEURISTIC",
         # On by default in onnxruntime, though it keeps only 10 bits of each FP32 operand.
-        "use_tf32": str(int(tf32)),
-        "enable_cuda_graph": str(int(cuda_graphs)),
+        "use_tf32": str(int(settings.tf32)),
+        "enable_cuda_graph": str(int(settings.cuda_graphs)),
     }
 
 

@@ -26,7 +26,7 @@ def prune(graph: Graph, outputs: Sequence[str]) -> Graph:
     for name in outputs:
         if name not in known:
             raise LoadError(f"outputs: the graph has no tensor {quote(name)}; {suggest(name, known)}")
-    return _part(graph, infer_values(graph.proto), [], list(dict.fromkeys(outputs)))
+    return part_of(graph, infer_values(graph.proto), [], list(dict.fromkeys(outputs)))
 
 
 def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list[Stage]:
@@ -70,7 +70,7 @@ def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list
         Stage(
             _stage_name(stages[home]),
             home[1],
-            _part(
+            part_of(
                 graph,
                 values,
                 crossing_into(home) + unread.get(home, []),
@@ -86,7 +86,7 @@ def _stage_name(nodes: Sequence[NodeProto]) -> str:
     return first if len(nodes) == 1 else f"{first}..{last}"
 
 
-def _part(graph: Graph, values: Mapping[str, ValueInfoProto], given: Sequence[str], outputs: Sequence[str]) -> Graph:
+def part_of(graph: Graph, values: Mapping[str, ValueInfoProto], given: Sequence[str], outputs: Sequence[str]) -> Graph:
     def declared(names: Iterable[str]) -> list[ValueInfoProto]:
         for name in (names := list(names)):
             if name not in values:

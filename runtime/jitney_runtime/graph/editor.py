@@ -11,7 +11,7 @@ from onnx import NodeProto, helper, numpy_helper
 
 import jitney_ops
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.nodes import needed_nodes
+from jitney_runtime.graph.nodes import name_nodes, needed_nodes
 
 _PREFIX = "jitney/"
 # Enough for every standard op that is attached; a graph that names none may declare an older set, or none.
@@ -55,9 +55,9 @@ class Editor:
             return self.op("Slice", tensor, starts=[start], ends=[stop], axes=[axis])
         return self.op("Slice", tensor, *(self.constant([bound]) for bound in (start, stop, axis)))
 
-    def add_input(self, name: str, onnx_type: int, shape: Sequence[int | str | None]) -> str:
-        self.graph.input.append(helper.make_tensor_value_info(_PREFIX + name, onnx_type, shape))
-        return _PREFIX + name
+    def add_input(self, name: str, onnx_type: int, shape: Sequence[int | str | None], prefix: str = _PREFIX) -> str:
+        self.graph.input.append(helper.make_tensor_value_info(prefix + name, onnx_type, shape))
+        return prefix + name
 
     def remove_input(self, name: str) -> None:
         self.graph.input.remove(next(value for value in self.graph.input if value.name == name))
@@ -78,4 +78,5 @@ class Editor:
     def finish(self) -> Graph:
         if all(opset.domain != jitney_ops.DOMAIN for opset in self._model.opset_import):
             self._model.opset_import.append(jitney_ops.OPSET)
+        name_nodes(self.graph)
         return Graph(self._model, self._path, rewritten=True)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+from collections.abc import Sequence
 
 import onnx
 from onnx import TensorProto, ValueInfoProto, helper
@@ -11,7 +12,28 @@ LARGEST_SHAPE_TENSOR = 64
 
 
 def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
-    """Each tensor of the main graph whose type is known. Inference serialises its model, so it is given a light one."""
+    """Each tensor of the main graph whose type is known."""
+    graph = model.graph
+    return _infer(model, graph.input, graph.output, [*map(_without_sizes, graph.value_info)])
+
+
+def infer_from_inputs(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
+    """Likewise, but trusting no shape that is declared further on. Every variable axis of an input has a name."""
+    inputs = copy.deepcopy(list(model.graph.input))
+    for value in inputs:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if not dim.dim_param and (not dim.HasField("dim_value") or dim.dim_value < 0):
+                dim.dim_param = f"{value.name}/{axis}"
+    return _infer(model, inputs, [], [])
+
+
+def _infer(
+    model: onnx.ModelProto,
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[ValueInfoProto],
+    hints: Sequence[ValueInfoProto],
+) -> dict[str, ValueInfoProto]:
+    """Inference serialises its model, so it is given a light one."""
     graph = model.graph
     declared = {value.name for value in graph.input}
     small = [
@@ -25,22 +47,13 @@ def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
         for tensor in graph.initializer
         if tensor.name not in declared
     ]
-    light = helper.make_graph(
-        graph.node,
-        "light",
-        [*graph.input, *weights],
-        graph.output,
-        small,
-        value_info=[*map(_without_sizes, graph.value_info)],
-    )
+    light = helper.make_graph(graph.node, "light", [*inputs, *weights], outputs, small, value_info=hints)
     skeleton = helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
     # If it fails, onnxruntime will say what is wrong with the graph.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
     return {
-        value.name: value
-        for value in (*graph.input, *light.value_info, *light.output, *graph.output)
-        if value.HasField("type")
+        value.name: value for value in (*inputs, *light.value_info, *light.output, *outputs) if value.HasField("type")
     }
 
 

@@ -3,6 +3,7 @@
 import copy
 import graphlib
 from collections.abc import Iterable, Iterator
+from itertools import chain, count
 from typing import Any
 
 import onnx
@@ -46,6 +47,31 @@ def needed_nodes(graph: GraphProto, outputs: Iterable[str], given: Iterable[str]
             needed.update(name for name in operands(node) if name not in known)
             found.append(node)
     return found[::-1]
+
+
+def nodes_on_values(graph: GraphProto, outer: Iterable[str] = ()) -> list[NodeProto]:
+    """The nodes that a request's values reach. The rest see only constants and shapes."""
+    reached = {*outer, *(value.name for value in graph.input)} - {tensor.name for tensor in graph.initializer}
+    found = []
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(operands(node)):
+            found.append(node)
+            for inner in subgraphs(node):
+                found += nodes_on_values(inner, reached)
+            reached.update(node.output)
+    return found
+
+
+def name_nodes(graph: GraphProto) -> bool:
+    """onnxruntime and its tools tell nodes apart by name. True if any had none."""
+    nodes = list(all_nodes(graph))
+    taken, unnamed = {node.name for node in nodes}, [node for node in nodes if not node.name]
+    numbers = count()
+    for node in unnamed:
+        names = chain([next(filter(None, node.output), node.op_type)], (f"{node.op_type}_{each}" for each in numbers))
+        node.name = next(name for name in names if name not in taken)
+        taken.add(node.name)
+    return bool(unnamed)
 
 
 def drop_unneeded_nodes(graph: GraphProto) -> None:

@@ -1,22 +1,19 @@
 """Converts a graph's weights and arithmetic with onnxruntime's own tools. Its inputs and outputs keep their types."""
 
-import contextlib
-import copy
-import logging
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
-import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import LoadError, shorten
+from jitney_runtime.errors import LoadError
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.nodes import all_nodes, attribute, constants, sort_nodes
+from jitney_runtime.graph.nodes import all_nodes, attribute, constants, name_nodes, sort_nodes
+from jitney_runtime.graph.tools import using_tools, working_copy
 
 # Sums, powers and exponentials overflow FP16's range, or lose small terms in it.
 KEPT_IN_FP32 = [
@@ -25,6 +22,11 @@ KEPT_IN_FP32 = [
     *("LayerNormalization", "InstanceNormalization", "LpNormalization"),
     *("BatchedNms", "ResizeNormalize"),
 ]
+_FUSED_RESULTS = {
+    **dict.fromkeys(("Attention", "BiasGelu", "FastGelu", "LayerNormalization", "SimplifiedLayerNormalization"), (0,)),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), (0, 3)),
+    "EmbedLayerNormalization": (0, 2),
+}
 SMALLEST_LAYER = 1024
 BLOCK_SIZE = 128
 # MatMulNBits then scales each block of each row on its own, so rows stay independent while the sums are in integers.
@@ -33,19 +35,11 @@ INT8_ARITHMETIC = 4
 
 def convert(graph: Graph, precision: str, samples: Sequence[Tensors]) -> tuple[Graph, str]:
     """The converted graph, and what was done to it."""
-    try:
-        model = copy.deepcopy(graph.proto)
-        onnx.load_external_data_for_model(model, str(graph.path.parent))
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    with using_tools(f"precision {precision}: the graph cannot be converted"):
+        model = working_copy(graph)
         _expose_weights(model)
-        for number, node in enumerate(all_nodes(model.graph)):
-            node.name = node.name or f"{node.op_type}_{number}"  # the tools name what they add after these
-        with _quiet():
-            model, scheme = _to_fp16(model) if precision == "fp16" else _to_int8(model, samples)
-    except LoadError:
-        raise
-    except Exception as error:  # the tools raise whatever they meet
-        raise LoadError(f"precision {precision}: the graph cannot be converted: {shorten(repr(error), 400)}") from error
+        model, scheme = _to_fp16(model) if precision == "fp16" else _to_int8(model, samples)
+    name_nodes(model.graph)
     sort_nodes(model.graph)
     return Graph(model, graph.path, rewritten=True), scheme
 
@@ -87,6 +81,7 @@ def _to_fp16(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
     own_names = {node.name for node in model.graph.node}
     # The converter casts only tensors of known type, and ONNX infers none for these ops.
     untyped = [node.output[0] for node in model.graph.node if node.op_type in ("Scaler", "Normalizer")]
+    untyped += _fused_floats(model)
     declared = {value.name for value in (*model.graph.value_info, *model.graph.output)}
     model.graph.value_info.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in untyped if name not in declared
@@ -96,6 +91,16 @@ def _to_fp16(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
     )
     _skip_round_trips(converted.graph, own_names)
     return converted, "sums, norms, exponentials and positions stay in FP32"
+
+
+def _fused_floats(model: onnx.ModelProto) -> list[str]:
+    """The results of onnxruntime's fused ops, which are FP32 here wherever their weights are."""
+    is_fp32 = {tensor.name for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT}
+    found = []
+    for node in model.graph.node:
+        if node.op_type in _FUSED_RESULTS and not is_fp32.isdisjoint(node.input):
+            found += [node.output[at] for at in _FUSED_RESULTS[node.op_type] if at < len(node.output)]
+    return list(filter(None, found))
 
 
 def _skip_round_trips(graph: onnx.GraphProto, own_names: set[str]) -> None:
@@ -122,6 +127,8 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors]) -> tuple[onnx.M
                 SimpleNamespace(get_next=lambda: next(remaining, None)),
                 op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
                 per_channel=max(opset.version for opset in model.opset_import if not opset.domain) >= 13,
+                # With all 8 bits, sums saturate on a CPU that has AVX2 but no VNNI.
+                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 calibration_providers=["CPUExecutionProvider"],
             )
@@ -157,17 +164,3 @@ def _gemm_to_matmul(graph: onnx.GraphProto) -> None:
         bias = list(filter(None, node.input[2:]))
         node.CopyFrom(helper.make_node("Add" if bias else "Identity", [product, *bias], node.output, node.name))
     sort_nodes(graph)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The tools log a line for each node, some to the root logger, which they also configure."""
-    root, tools = logging.getLogger(), logging.getLogger("onnxruntime")
-    handlers, level = root.handlers[:], root.level
-    tools.setLevel(logging.ERROR)
-    root.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        root.handlers[:] = handlers
-        root.setLevel(level)

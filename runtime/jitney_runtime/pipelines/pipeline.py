@@ -153,6 +153,7 @@ def _report(source: Source, wiring: Wiring, notes: Sequence[str]) -> Report:
         limits=BatchLimits(min(report.limits.max_rows for report in reports)),
         padding=None,
         precision=None,
+        gpu=None,
         steps=[_describe(step) for step in wiring.steps],
         notes=list(notes),
         declared={},

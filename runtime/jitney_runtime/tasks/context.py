@@ -4,17 +4,18 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jitney_runtime.assembly import Blueprint, assemble
+from jitney_runtime.assembly import start
 from jitney_runtime.batching.candidates import Candidate
 from jitney_runtime.batching.samples import Packed
 from jitney_runtime.datatypes import Tensors
 from jitney_runtime.engine import GraphEngine
 from jitney_runtime.errors import LoadError, quote, suggest
+from jitney_runtime.examination import Blueprint, examine
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.prepare import Prepared
 from jitney_runtime.graph.signature import Signature, TensorSpec, read_signature
-from jitney_runtime.repository.config import BatchingConfig, ModelConfig
+from jitney_runtime.repository.config import BatchingConfig, ModelConfig, PaddingConfig
 from jitney_runtime.repository.sources import Source
 
 
@@ -85,12 +86,29 @@ class Context:
         for each in packed:
             axes |= {each.table: 0, **dict.fromkeys(each.data)}
         batching = self.config.batching if layout else BatchingConfig(enabled=False)
-        config = ModelConfig(batching=batching, tf32=self.config.tf32)
+        config = self.config.model_copy(update={"batching": batching, "padding": self._padding(signature)})
         prepared = Prepared(graph, signature, {})
         changes: dict[str, Any] = {"config": config, "prepared": prepared, "packed": packed, "notes": ()}
-        engine, _ = assemble(replace(self.blueprint, candidate=Candidate(axes), **changes))
+        examined = examine(replace(self.blueprint, candidate=Candidate(axes), **changes))
+        # A picture's few bytes of table hide the memory that its run takes, so the model's own limit holds.
+        engine = start(examined, self.engine.report.limits.max_rows if packed and self.blueprint.is_on_gpu else None)
         engine.stats = engine.batcher.stats = self.engine.stats
+        notes = self.engine.report.notes
+        notes += [f"with the task's ops, {note}" for note in engine.report.notes if note not in notes]
         return engine
+
+    def _padding(self, signature: Signature) -> PaddingConfig | None:
+        """The owner's, for the tensors that the edited graph has. A mask that the task has added hides the filler."""
+        padding = self.config.padding
+        values = {
+            name: value for name, value in (padding.values if padding else {}).items() if name in signature.inputs
+        }
+        if padding is None or not values:
+            return None
+        added = [spec for spec in signature.required if spec.name not in self.signature.inputs]
+        values |= {spec.name: 0 for spec in added if spec.is_mask}
+        axes = {name: axis for name, axis in padding.axes.items() if name in values or name in signature.outputs}
+        return padding.model_copy(update={"values": values, "axes": axes})
 
 
 def try_once(engine: GraphEngine) -> Tensors:

@@ -21,6 +21,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 PICTURES_AT_THE_LIMIT = 3
 # A PNG's comments are compressed, so a tiny file can hold far more of them than of pixels.
 MAX_TEXT_BYTES = 2**27
+# On a GPU, a batch of more pixels than this is cut short, and one larger picture runs outside the buckets.
+BUCKET_BYTES = 2**26
 ORIENTATION_TAG = 0x0112
 _TURNS = dict(
     enumerate(
@@ -57,7 +59,7 @@ class PictureReader:
 
     @property
     def packed(self) -> Packed:
-        return Packed(self.table, (self.pixels,), self._sample)
+        return Packed(self.table, (self.pixels,), self._sample, BUCKET_BYTES)
 
     def _sample(self, rows: int, style: Style, random: np.random.Generator) -> Tensors:
         darkest, lightest = {"large": (255, 255), "zero": (0, 0)}.get(style, (0, 255))

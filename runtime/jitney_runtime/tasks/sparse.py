@@ -4,6 +4,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 import jitney_ops
+from jitney_runtime.datatypes import BY_ONNX_TYPE, Datatype
 from jitney_runtime.errors import LoadError, quote, suggest
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.nodes import all_nodes, attribute, constants, describe
@@ -11,6 +12,8 @@ from jitney_runtime.graph.signature import TensorSpec
 from jitney_runtime.tasks.context import Context, try_once
 from jitney_runtime.tasks.sparse_rows import SparseInput, SparseReader
 from jitney_runtime.tasks.task import Task
+
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 def open_sparse(context: Context) -> Task:
@@ -46,7 +49,7 @@ def _make_sparse(editor: Editor, spec: TensorSpec) -> SparseInput:
         spec.datatype,
     )
     for node in products:
-        _replace(editor, node, sparse)
+        _replace(editor, node, sparse, BY_ONNX_TYPE[weights[node.input[1]].data_type])
     return sparse
 
 
@@ -57,7 +60,7 @@ def _products(editor: Editor, spec: TensorSpec) -> list[NodeProto]:
         if copies.isdisjoint(node.input):
             continue
         is_product = node.op_type in ("MatMul", "Gemm") and not attribute(node, "transA", 0)
-        if node.op_type == "Identity" or (node.op_type == "Cast" and attribute(node, "to") == spec.datatype.onnx_type):
+        if node.op_type == "Identity" or (node.op_type == "Cast" and attribute(node, "to") in _FLOATS):
             copies.add(node.output[0])
         elif is_product and copies.isdisjoint(node.input[1:]) and node in editor.graph.node:
             products.append(node)
@@ -70,21 +73,18 @@ def _products(editor: Editor, spec: TensorSpec) -> list[NodeProto]:
     return products
 
 
-def _replace(editor: Editor, node: NodeProto, sparse: SparseInput) -> None:
+def _replace(editor: Editor, node: NodeProto, sparse: SparseInput, datatype: Datatype) -> None:
+    """`datatype` is the weights', which a lower precision makes differ from the input's."""
+
     def scaled(tensor: str, factor: float) -> str:
-        return (
-            tensor
-            if factor == 1
-            else editor.op("Mul", tensor, editor.constant(np.array(factor, sparse.datatype.dtype)))
-        )
+        return tensor if factor == 1 else editor.op("Mul", tensor, editor.constant(np.array(factor, datatype.dtype)))
 
     result = node.output[0]
     editor.insert_before(next(index for index, each in enumerate(editor.graph.node) if result in each.output))
     # onnxruntime transposes a constant once, at load.
     matrix = editor.op("Transpose", node.input[1]) if attribute(node, "transB", 0) else node.input[1]
-    product = editor.add(
-        jitney_ops.sparse_matmul(sparse.spans, sparse.indices, sparse.values, matrix, editor.new_name())
-    )
+    values = editor.op("Cast", sparse.values, to=datatype.onnx_type)
+    product = editor.add(jitney_ops.sparse_matmul(sparse.spans, sparse.indices, values, matrix, editor.new_name()))
     product = scaled(product, attribute(node, "alpha", 1))
     if any(node.input[2:]):
         product = editor.op("Add", product, scaled(node.input[2], attribute(node, "beta", 1)))

@@ -9,6 +9,7 @@ from jitney_runtime.datatypes import Array, Datatype, Tensors
 from jitney_runtime.errors import InvalidRequestError
 
 SAMPLE_ENTRIES = 32
+BUCKET_ENTRIES = 2**20
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class SparseInput:
 
     @property
     def packed(self) -> Packed:
-        return Packed(self.spans, (self.indices, self.values), self._sample)
+        return Packed(self.spans, (self.indices, self.values), self._sample, BUCKET_ENTRIES)
 
     def _sample(self, rows: int, style: Style, random: np.random.Generator) -> Tensors:
         count, scale = rows * SAMPLE_ENTRIES, {"large": 1e3, "negative": -1e3, "zero": 0, "nan": np.nan}.get(style, 1)

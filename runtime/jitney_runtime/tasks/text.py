@@ -101,6 +101,7 @@ def open_embed(context: Context) -> Task:
         editor = Editor(context.graph)
         output = _attach_pooling(editor, hidden, context, mode, normalize)
         engine = context.assemble(editor)
+        reader.supply([spec for spec in engine.signature.required if spec.name not in context.signature.inputs])
         how = f"{mode} token pooling of {hidden.name}{', normalised' * normalize}, from {origin}"
     vector = try_once(engine)[output][0].astype(np.float32)
     head = Embedder(output, vector.size, bool(abs(np.linalg.norm(vector) - 1) < 1e-2))
@@ -179,7 +180,10 @@ def _attach_pooling(editor: Editor, hidden: TensorSpec, context: Context, mode: 
     elif (context.signature.inputs["input_ids"].shape or ())[1] > 0:
         raise LoadError("a graph of fixed length needs an attention_mask input, to hide the padding")
     else:
-        mask = editor.op("Expand", editor.constant(np.int64(1)), editor.op("Shape", "input_ids"))
+        # Of its own, to leave out what model.yaml's padding may add.
+        ids = context.signature.inputs["input_ids"]
+        axes = [size if size > 0 else name or None for size, name in zip(ids.shape or (), ids.axis_names, strict=True)]
+        mask = editor.add_input("attention_mask", TensorProto.INT64, axes, prefix="")
     kind = TensorProto.FLOAT16 if hidden.datatype.name == "FP16" else TensorProto.FLOAT
     states = editor.op("Cast", hidden.name, to=kind)
     output = editor.add(jitney_ops.masked_pool(states, mask, editor.new_name(), mode=mode, normalize=normalize))

@@ -59,6 +59,9 @@ class TextReader:
         self.max_length = max_length
         self.truncate = truncate
 
+    def supply(self, more_inputs: Sequence[TensorSpec]) -> None:
+        self._inputs = [*self._inputs, *more_inputs]
+
     def tokenize(self, texts: Sequence[Text], truncate: bool | None) -> list[Tokens]:
         """`truncate` None leaves it to the model's settings."""
         truncate = self.truncate if truncate is None else truncate

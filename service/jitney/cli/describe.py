@@ -46,6 +46,7 @@ def as_json(entry: Entry) -> dict[str, Any]:
         "runner": report.runner,
         "tf32": report.tf32,
         "precision": asdict(report.precision) if report.precision else None,
+        "gpu": asdict(report.gpu) if report.gpu else None,
         "steps": report.steps,
         "inputs": [_tensor(spec, layout.input_axes if layout else {}) for spec in report.signature.inputs.values()],
         "outputs": [_tensor(spec, layout.output_axes if layout else {}) for spec in report.signature.outputs.values()],
@@ -74,7 +75,7 @@ def _row(entry: Entry) -> list[list[str]]:
         return [name, ["unavailable"], [], [str(entry.failure)]]
     report = entry.engine.report
     device = [report.device, f"{report.threads} thread{'s' * (report.threads > 1)}", f"{report.runner} runner"]
-    device = [report.device] if report.steps else device + ["TF32"] * report.tf32
+    device = [report.device] if report.steps else device + ["TF32"] * report.tf32 + _on_gpu(report)
     signature = [f"in  {spec}" for spec in report.signature.inputs.values()]
     signature += [f"out {spec}" for spec in report.signature.outputs.values()]
     if task := entry.engine.task:
@@ -85,9 +86,22 @@ def _row(entry: Entry) -> list[list[str]]:
 def _task_details(engine: Engine) -> list[str]:
     assert engine.task is not None
     own = engine.task.engine.report
-    return engine.task.details + (
-        [f"with the task's ops, {own.verdict}: {own.reason}"] if engine.report.layout and not own.layout else []
-    )
+    details = list(engine.task.details)
+    if engine.report.layout and not own.layout:
+        details.append(f"with the task's ops, {own.verdict}: {own.reason}")
+    if own.gpu and own is not engine.report:
+        details.append(f"with the task's ops: {', '.join([f'{own.runner} runner', *_on_gpu(own)])}")
+    return details
+
+
+def _on_gpu(report: Report) -> list[str]:
+    gpu = report.gpu
+    if gpu is None:
+        return []
+    lines = list(gpu.rewrites)
+    if gpu.buckets:
+        lines.append(f"{gpu.buckets} buckets, {gpu.graphs or 'no'} graphs captured")
+    return [*lines, f"{len(gpu.cpu_nodes) or 'no'} nodes on the CPU"]
 
 
 def _batching(report: Report) -> list[str]:
@@ -112,6 +126,8 @@ def _padding(report: Report) -> str | None:
     if padding is None:
         return None
     target = padding.fixed_length or "the longest, where that is quicker"
+    if padding.steps:
+        target = f"the next of {', '.join(map(str, padding.steps))}"
     hidden = f"; {padding.mask} hides it" if padding.mask else ""
     return f"pads {'left' if padding.left else 'right'} to {target}{hidden}"
 

@@ -66,6 +66,7 @@ STUB(cudnnSetTensorNdDescriptor)
 #define MISSING(name) EXPORT_AS(name, call_missing)
 
 MISSING(cuTensorMapEncodeTiled)
+MISSING(cublasDcopy_v2)
 MISSING(cublasDgetrfBatched)
 MISSING(cublasDgetriBatched)
 MISSING(cublasSgetrfBatched)

@@ -10,11 +10,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 import jitney_ops
 from jitney_runtime.graph.trace import sizes
-from jitney_runtime.graph.trace.ops import BROADCASTING, SAME_SHAPE
+from jitney_runtime.graph.trace.ops import BROADCASTING, SAME_SHAPE, SKIP_NORMS
 from jitney_runtime.graph.trace.sizes import Product, Size
 from jitney_runtime.graph.trace.values import Shape, Step, UnknownError, Value
 
 TO_THE_END = 2**31 - 1
+_KEEP_TYPE = ("ArrayFeatureExtractor", "Attention", "BiasGelu", "FastGelu", "Imputer", "MatMulNBits")
 _CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 
 
@@ -29,6 +30,8 @@ def infer(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
         except (UnknownError, IndexError):
             shape = None if op == "Reshape" else outputs[0].shape
         outputs[0] = Value(outputs[0].elem_type or _usual_type(step), shape)
+    if op in SKIP_NORMS and len(outputs) == 4:
+        outputs[3] = outputs[0]  # the sum, before it is normalised
     if op in _CLASSIFIERS and step[0].shape and len(outputs) == 2:
         rows = step[0].dims[0]
         outputs = [Value(outputs[0].elem_type, (rows,)), Value(TensorProto.FLOAT, (rows, sizes.unknown_size()))]
@@ -39,7 +42,9 @@ def _usual_type(step: Step) -> int:
     op = step.node.op_type
     if op.endswith("Regressor") or op in ("Normalizer", "Scaler"):
         return int(TensorProto.FLOAT)
-    return step[0].elem_type if op in SAME_SHAPE or op in ("Imputer", "ArrayFeatureExtractor", "MatMulNBits") else 0
+    if op == "EmbedLayerNormalization":
+        return step[2].elem_type
+    return step[0].elem_type if op in SAME_SHAPE or op in _KEEP_TYPE else 0
 
 
 def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:

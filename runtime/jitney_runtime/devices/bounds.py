@@ -1,0 +1,80 @@
+"""Checks on the CPU the indices that a graph computes, because a GPU reads outside a table in silence."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from jitney_runtime.datatypes import Array, Tensors
+from jitney_runtime.devices.device import Cpu
+from jitney_runtime.devices.sessions import SessionSettings, create_session, run_error, run_options
+from jitney_runtime.errors import InvalidRequestError, quote_all
+from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.lookups import Arithmetic, Lookup, find_lookups
+from jitney_runtime.graph.nodes import describe
+from jitney_runtime.graph.signature import Signature
+
+MAX_REMEMBERED_SHAPES = 4096
+# Indices may grow with the square of a length. Past these sizes they are left to the model's thread.
+LONGEST_QUICK_AXIS = 1024
+MOST_QUICK_VALUES = 2**17
+
+
+class Bound:
+    def __init__(self, lookup: Lookup, arithmetic: Arithmetic) -> None:
+        # A slice that runs past its table is a fault only if the model then fails, which a trial must show.
+        self.is_certain = lookup.kind != "slice"
+        self._kind, self._axis = lookup.kind, lookup.axis
+        self._node = describe(lookup.node)
+        self._takes_negatives = lookup.node.op_type != "EmbedLayerNormalization"
+        self._reads_values = arithmetic.reads_values
+        self._is_sized_by_values = arithmetic.is_sized_by_values
+        self._inputs = [value.name for value in arithmetic.graph.proto.graph.input]
+        self._session = create_session(arithmetic.graph, Cpu(), SessionSettings())
+        self._options = run_options()
+        self._good_shapes: set[Hashable] = set()
+
+    def is_quick(self, inputs: Tensors) -> bool:
+        """Whether the event loop may check these inputs."""
+        if self._is_sized_by_values:
+            return False
+        arrays = [inputs[name] for name in self._inputs if name in inputs]
+        if any(array.size > MOST_QUICK_VALUES for array in arrays):
+            return False
+        return self._kind in ("length", "slice") or all(
+            size <= LONGEST_QUICK_AXIS for array in arrays for size in array.shape
+        )
+
+    def check(self, inputs: Tensors) -> None:
+        """Raises InvalidRequestError."""
+        given = {name: inputs[name] for name in self._inputs if name in inputs}
+        shapes = tuple([(name, array.shape) for name, array in given.items()])
+        if shapes in self._good_shapes:
+            return
+        try:
+            indices, sizes = self._session.run(None, given, self._options)
+        except Exception as error:
+            raise run_error(error, Cpu()) from error
+        if indices.size and (problem := self._problem(indices, sizes)):
+            raise InvalidRequestError(f"input {quote_all(given)}: {problem}")
+        if not self._reads_values:
+            if len(self._good_shapes) >= MAX_REMEMBERED_SHAPES:
+                self._good_shapes.clear()
+            self._good_shapes.add(shapes)
+
+    def _problem(self, indices: Array, sizes: Array) -> str | None:
+        if self._kind in ("length", "slice"):
+            length, limit = indices.flat[1 if self._kind == "length" else 0], sizes[0]
+            return f"length {length} is over the model's limit of {limit}; shorten it" if length > limit else None
+        if self._kind == "tuple":
+            sizes = sizes[self._axis : self._axis + indices.shape[-1]]
+        indices = np.atleast_1d(indices)
+        lowest = -sizes if self._takes_negatives else 0
+        outside = (indices < lowest) | (indices >= sizes)
+        if not outside.any():
+            return None
+        index, size = indices[outside][0], np.broadcast_to(sizes, indices.shape)[outside][0]
+        return f"it leads {self._node} to index {index}, which is out of range in a table of {size}"
+
+
+def find_bounds(graph: Graph, signature: Signature) -> list[Bound]:
+    return [Bound(lookup, arithmetic) for lookup, arithmetic in find_lookups(graph, signature)]

@@ -1,0 +1,94 @@
+"""Finds the lookups whose indices a graph computes from a request, such as a text's positions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.indices import LOOKUPS, direct_indices
+from jitney_runtime.graph.nodes import attribute, constants, nodes_on_values
+from jitney_runtime.graph.signature import Signature
+from jitney_runtime.graph.sketch import Sketch
+
+# What a lookup's indices are:
+#   index   places on one axis of the table
+#   tuple   places on several axes, listed along their own last axis
+#   length  the shape of a batch of texts, each of which reads the table from its start
+#   slice   where a slice ends. The op itself would stop at the table's end, and a later one might fail
+Kind = Literal["index", "tuple", "length", "slice"]
+
+# The operands that give the size of an op's result.
+_SIZES = {"ConstantOfShape": slice(0, 1), "Expand": slice(1, 2), "Range": slice(0, 3), "Tile": slice(1, 2)}
+
+
+@dataclass(frozen=True)
+class Lookup:
+    node: NodeProto
+    kind: Kind
+    indices: str
+    table: str
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What leads up to a lookup."""
+
+    graph: Graph  # gives the indices, then the size of the table's axis, or for a tuple its whole shape
+    reads_values: bool  # if not, the inputs' shapes decide both
+    is_sized_by_values: bool  # so a small request could make it slow
+
+
+def find_lookups(graph: Graph, signature: Signature) -> list[tuple[Lookup, Arithmetic]]:
+    """Only the main graph counts, since a branch may never run. Indices that come out of a layer are left out."""
+    source = graph.proto.graph
+    fixed, direct = constants(source), direct_indices(source, signature)
+    from_values = {*signature.inputs, *(name for node in nodes_on_values(source) for name in node.output)}
+    distinct: dict[object, Lookup] = {}
+    for lookup in _lookups(source, fixed):
+        has_index_range = lookup.kind == "index" and lookup.indices in direct and lookup.table in fixed
+        is_constant = lookup.indices in fixed and lookup.table not in from_values
+        if not has_index_range and not is_constant:
+            # Each layer may look the same indices up in a table of the same size.
+            table = tuple(fixed[lookup.table].dims) if lookup.table in fixed else lookup.table
+            distinct.setdefault((lookup.kind, lookup.indices, table, lookup.axis), lookup)
+    if not distinct:
+        return []
+    sketch, found = Sketch(graph, signature), []
+    for lookup in distinct.values():
+        indices = sketch.shape_of(lookup.indices) if lookup.kind == "length" else lookup.indices
+        if not indices or not sketch.has(indices):
+            continue
+        sizes = sketch.shape_of(lookup.table) if lookup.kind == "tuple" else sketch.size_of(lookup.table, lookup.axis)
+        if sizes and (part := sketch.cut_out([indices, sizes])).proto.graph.input:
+            found.append((lookup, _arithmetic(part)))
+    return found
+
+
+def _lookups(graph: GraphProto, fixed: Mapping[str, TensorProto]) -> Iterator[Lookup]:
+    for node in graph.node:
+        given = {position: name for position, name in enumerate(node.input) if name}
+        for indices, table in LOOKUPS.get(node.op_type, []):
+            if indices in given and table in given:
+                yield Lookup(node, "index", given[indices], given[table], attribute(node, "axis", 0))
+        if node.op_type in ("GatherND", "ScatterND"):
+            yield Lookup(node, "tuple", given[1], given[0], attribute(node, "batch_dims", 0))
+        if node.op_type == "EmbedLayerNormalization" and 8 not in given:
+            yield Lookup(node, "length", given[0], given[3])
+        if node.op_type == "Slice" and given[0] in fixed and 2 in given:
+            yield Lookup(node, "slice", given[2], given[0], _first_value(fixed.get(given.get(3, ""))))
+
+
+def _first_value(tensor: TensorProto | None) -> int:
+    if tensor is None or tensor.data_location == TensorProto.EXTERNAL:
+        return 0
+    return int(numpy_helper.to_array(tensor).flat[0])
+
+
+def _arithmetic(graph: Graph) -> Arithmetic:
+    nodes = nodes_on_values(graph.proto.graph)
+    reached = {value.name for value in graph.proto.graph.input} | {name for node in nodes for name in node.output}
+    sizes = [name for node in nodes if node.op_type in _SIZES for name in node.input[_SIZES[node.op_type]]]
+    return Arithmetic(graph, bool(nodes), not reached.isdisjoint(sizes))
