@@ -18,7 +18,7 @@ from benchmarks.servers import ServerError
 from benchmarks.works import DEFAULT_WORKS, WORKS
 from jitney.bench.load import allow_many_connections
 from jitney.bench.plot import check as check_plot
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 
 SERVERS = ["jitney", *PEERS, "bare"]
 

@@ -14,11 +14,11 @@ from PIL import Image
 
 from benchmarks import workloads
 from benchmarks.paths import BUILD, ROOT
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import GraphEngine
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
-from jitney_runtime.repository.sources import Source
+from jitney_runtime.batching.engine import GraphEngine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.loading.load import load
+from jitney_runtime.sources.source import Source
 
 PRECISIONS = ("fp32", "fp16", "int8")
 ROWS = 8

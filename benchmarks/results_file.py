@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.results import Result
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 
 
 def read(path: Path) -> dict[str, Result]:

@@ -21,7 +21,7 @@ from benchmarks.peers.session import Tensors
 from benchmarks.processes import ONE_CORE, Command, running
 from benchmarks.workloads import Workload
 from jitney.bench.endpoint import Endpoint
-from jitney_runtime.datatypes import BY_NAME
+from jitney_runtime.core.datatypes import BY_NAME
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 180

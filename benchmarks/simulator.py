@@ -13,7 +13,7 @@ from itertools import count, product
 
 from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.policy import DEFAULT_PRIORITY, BatchLimits, Policy, QueueLimits, Ticket
-from jitney_runtime.errors import OverloadedError
+from jitney_runtime.core.errors import OverloadedError
 
 MAX_ROWS = 64
 MEDIAN_LENGTH = 14

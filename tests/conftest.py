@@ -26,8 +26,8 @@ def lane(request):
 @pytest.fixture
 def open_engine(tmp_path):
     """Loads a graph, with an optional model.yaml, and closes it after the test."""
-    from jitney_runtime.loading import load
-    from jitney_runtime.options import LoadOptions
+    from jitney_runtime.config.options import LoadOptions
+    from jitney_runtime.loading.load import load
     from jitney_runtime.repository.catalog import find_sources
 
     engines = []

@@ -17,10 +17,10 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.gpu.kernels import report
-from jitney_runtime.batching.audit import require_same
-from jitney_runtime.engine import GraphEngine
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.audit.trials import require_same
+from jitney_runtime.batching.engine import GraphEngine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 
 BATCHES = (1, 8, 32)

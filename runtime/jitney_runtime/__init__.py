@@ -6,7 +6,7 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-from jitney_runtime.errors import (
+from jitney_runtime.core.errors import (
     DeviceError,
     ExpiredError,
     InvalidRequestError,

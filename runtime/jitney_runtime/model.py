@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitney_runtime.datatypes import BYTES, Array, Tensors
-from jitney_runtime.devices.cores import usable_cores
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError, LoadError, quote, quote_all
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.core.datatypes import BYTES, Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote, quote_all
+from jitney_runtime.core.request import Request
+from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
-from jitney_runtime.request import Request
 
 
 class Model:

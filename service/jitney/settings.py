@@ -14,10 +14,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from jitney_runtime.batching.batcher import Watch
 from jitney_runtime.batching.execute import Shortage
 from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.devices.cores import usable_cores
-from jitney_runtime.options import LoadOptions, default_cache_folder
-from jitney_runtime.repository.config import DeviceName
-from jitney_runtime.repository.overrides import Overrides, check_override
+from jitney_runtime.config.model_yaml import DeviceName
+from jitney_runtime.config.options import LoadOptions, default_cache_folder
+from jitney_runtime.config.overrides import Overrides, check_override
+from jitney_runtime.core.cores import usable_cores
 
 
 def _gather_overrides(given: object) -> object:

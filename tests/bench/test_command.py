@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from jitney.bench import run, tally
 from jitney.cli import app
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 from tests.bench.stand_ins import Plain, stand_in
 from tests.support import graphs
 from tests.support.docs import blocks

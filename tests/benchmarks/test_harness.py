@@ -22,7 +22,7 @@ from benchmarks.peers.json_model import JsonModel
 from benchmarks.results import ClosedLoop, Figure, Result, ratio
 from benchmarks.works import Work
 from jitney.bench.tally import Tally
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 from tests.bench.stand_ins import EchoStatus, stand_in
 from tests.support.outside import ROOT
 

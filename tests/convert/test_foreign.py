@@ -11,7 +11,7 @@ import pytest
 
 from jitney.convert.errors import ConvertError
 from jitney.convert.origins import check_example, find_model
-from jitney_runtime.repository.foreign import Format, advice
+from jitney_runtime.sources.foreign import Format, advice
 from tests.convert.checks import refusal
 from tests.support.graphs import mlp
 from tests.support.servers import run_jitney

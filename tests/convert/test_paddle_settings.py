@@ -5,7 +5,7 @@ import yaml
 
 from jitney.convert.errors import ConvertError
 from jitney.convert.side_files import add_side_files
-from jitney_runtime.repository.foreign import Foreign, Format
+from jitney_runtime.sources.foreign import Foreign, Format
 
 NORMALIZE = {"NormalizeImage": {"scale": 0.00392156862745098, "mean": [0.4, 0.5, 0.6], "std": [0.1, 0.2, 0.3]}}
 

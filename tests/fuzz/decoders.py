@@ -11,7 +11,6 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-from jitney.failures import classify
 from jitney.protocols import compression
 from jitney.protocols.embeddings import EmbeddingsDecoder
 from jitney.protocols.grpc_infer import GrpcDecoder, parse
@@ -21,6 +20,7 @@ from jitney.protocols.oip_request import JSON_LENGTH
 from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.rerank import RerankDecoder
 from jitney.protocols.wire import QUERY
+from jitney.serving.failures import classify
 from jitney.settings import Settings
 from tests.fuzz.models import save_models
 from tests.support.engines import loaded
@@ -72,7 +72,7 @@ def targets(folder):
 
 def instrument():
     """atheris's import hook does not see an editable install."""
-    ours = ("jitney.protocols", "jitney_runtime.binary_tensors", "jitney_runtime.tasks")
+    ours = ("jitney.protocols", "jitney_runtime.core.binary_tensors", "jitney_runtime.core.tasks")
     for each in gc.get_objects():
         if type(each) is types.FunctionType and str(each.__module__).startswith(ours):
             atheris.instrument_func(each)

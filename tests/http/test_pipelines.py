@@ -9,7 +9,7 @@ import yaml
 
 from jitney_runtime import LoadError, OverloadedError
 from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.request import Request
+from jitney_runtime.core.request import Request
 from tests.support import graphs
 from tests.support.engines import Watched, loaded, together
 from tests.support.graphs import assert_same, graph, noise, save, solo

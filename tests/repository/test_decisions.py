@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitney_runtime import LoadError
-from jitney_runtime.repository.config import ModelConfig, read_config
+from jitney_runtime.config.model_yaml import ModelConfig, read_config
 from jitney_runtime.repository.lifecycle import Loaded, There, next_action
 from jitney_runtime.repository.listings import wanted_versions
 

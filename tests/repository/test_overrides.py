@@ -10,9 +10,9 @@ from fastapi.testclient import TestClient
 
 import jitney
 from jitney_runtime import LoadError
+from jitney_runtime.config.model_yaml import ModelConfig, parse_yaml
+from jitney_runtime.config.spec import read_settings
 from jitney_runtime.repository.catalog import Catalog
-from jitney_runtime.repository.config import ModelConfig, parse_yaml
-from jitney_runtime.repository.settings import read_settings
 from tests.support.graphs import graph, mlp, noise, plus, save
 from tests.support.outside import tool
 from tests.support.servers import body_of, run_jitney, serving, wait_for

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.repository.stores import Mirror
+from jitney_runtime.sources.stores import Mirror
 from tests.support.graphs import plus
 from tests.support.peers import Minio
 from tests.support.servers import run_jitney, serving, wait_for

@@ -10,10 +10,10 @@ from onnxruntime import ExecutionMode
 from tritonclient.grpc import model_config_pb2
 
 from jitney_runtime import ExpiredError, OverloadedError
-from jitney_runtime.messages import build_messages
-from jitney_runtime.request import Request
-from jitney_runtime.triton.schema import ENUMS, MESSAGES
-from jitney_runtime.triton.settings import instance_devices
+from jitney_runtime.config.triton_schema import ENUMS, MESSAGES
+from jitney_runtime.config.triton_settings import instance_devices
+from jitney_runtime.core.messages import build_messages
+from jitney_runtime.core.request import Request
 from tests.support.engines import Watched, loaded, together
 from tests.support.graphs import graph, lookup, noise, plus, save
 from tests.support.servers import body_of, serving

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from jitney_runtime import DeviceError
-from jitney_runtime.devices import cores, discovery
+from jitney_runtime.core import cores
+from jitney_runtime.devices import discovery
 from jitney_runtime.devices.sessions import SessionSettings, create_session
 from jitney_runtime.graph.files import Graph
 from tests.standin import Standin

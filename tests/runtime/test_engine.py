@@ -9,7 +9,7 @@ import pytest
 from jitney_runtime import DeviceError, ExpiredError, InvalidRequestError, JitneyError, OverloadedError, load_model
 from jitney_runtime.batching import batcher
 from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.request import Request
+from jitney_runtime.core.request import Request
 from tests.support import graphs
 from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, save, solo

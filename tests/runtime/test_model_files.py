@@ -3,10 +3,10 @@ import onnx
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.config.model_yaml import read_config
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
-from jitney_runtime.repository.config import read_config
 from tests.support import graphs
 from tests.support.engines import loaded, together
 from tests.support.graphs import assert_same, graph, noise, save, solo

@@ -6,7 +6,7 @@ import pytest
 
 from jitney_runtime import ExpiredError, InvalidRequestError, LoadError, OverloadedError
 from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.request import Request
+from jitney_runtime.core.request import Request
 from tests.support.engines import Watched, together
 from tests.support.graphs import graph
 

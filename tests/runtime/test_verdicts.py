@@ -343,7 +343,7 @@ def test_the_rewrite_keeps_optional_inputs_and_branches_that_no_sample_tries(ope
 
 
 def test_a_fault_in_the_checks_leaves_the_model_unbatched(open_engine, monkeypatch):
-    monkeypatch.setattr("jitney_runtime.batching.verdict.trace", Mock(side_effect=KeyError))
+    monkeypatch.setattr("jitney_runtime.audit.verdict.trace", Mock(side_effect=KeyError))
     assert "unexpectedly" in open_engine(graphs.mlp()).report.reason
 
 

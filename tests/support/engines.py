@@ -3,10 +3,10 @@
 import asyncio
 import threading
 
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.request import Request
 from jitney_runtime.repository.catalog import Catalog
 from jitney_runtime.repository.keeper import Keeper
-from jitney_runtime.request import Request
 
 
 def loaded(folder, **options):

@@ -4,10 +4,10 @@ import sys
 import time
 
 from jitney.cli import main
+from jitney_runtime.core.errors import DeviceError
 from jitney_runtime.devices.device import Cpu
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.devices.sessions import run_error
-from jitney_runtime.errors import DeviceError
 
 SLOW, NO_MEMORY_OVER_4_ROWS, NO_MEMORY, CUDA_ONCE, CUDA_FOR_GOOD, DIE, HANG = range(-101, -108, -1)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 from tests.support.task_models import with_files
 
@@ -11,7 +11,7 @@ def open_model(tmp_path):
     """Loads a graph with its side files, and gives a client for its routes."""
     from fastapi.testclient import TestClient
 
-    from jitney.app import create_app
+    from jitney.server.app import create_app
 
     def open_one(model, config=None, name="m", device="cpu", **files):
         folder = with_files(tmp_path / str(len(list(tmp_path.iterdir()))) / name, model, config, **files)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.repository import hub
+from jitney_runtime.sources import hub
 from tests.support.graphs import solo
 from tests.support.peers import stand_in_hub
 from tests.support.servers import run_jitney, serving

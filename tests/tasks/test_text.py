@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from jitney_runtime import LoadError
-from jitney_runtime.datatypes import FP32
-from jitney_runtime.graph.signature import TensorSpec
-from jitney_runtime.tasks.tokenizing import TextReader
+from jitney_runtime.core.datatypes import FP32
+from jitney_runtime.core.signature import TensorSpec
+from jitney_runtime.core.tasks.texts import TextReader
 from tests.support.docs import curl_lines, run_curl
 from tests.support.graphs import graph, noise, solo
 from tests.support.servers import run_jitney, serving, wait_for

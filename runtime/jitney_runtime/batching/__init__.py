@@ -1,1 +1,1 @@
-"""Deciding whether a model may be batched, and batching it."""
+"""At run time: the queue, and a batch's way through a runner."""

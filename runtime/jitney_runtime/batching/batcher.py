@@ -14,12 +14,12 @@ from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.execute import Execution, Shortage
 from jitney_runtime.batching.intake import Form
 from jitney_runtime.batching.policy import Policy, Ticket
-from jitney_runtime.batching.workers import Workers
-from jitney_runtime.datatypes import Tensors
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
+from jitney_runtime.core.request import Interval, OnDone, Request, Result
+from jitney_runtime.core.stats import ModelStats
+from jitney_runtime.core.threads import Workers
 from jitney_runtime.devices.runners import Runner
-from jitney_runtime.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
-from jitney_runtime.request import Interval, OnDone, Request, Result
-from jitney_runtime.stats import ModelStats
 
 # A batch predicted to take less than this is not worth two thread switches.
 INLINE_SECONDS = 0.001

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.padding import Padding
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.stats import RunTime
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.layout import Layout
+from jitney_runtime.core.stats import RunTime
 
 Run = Callable[[Tensors], Tensors]
 

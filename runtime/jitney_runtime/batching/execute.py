@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jitney_runtime.batching.collate import Collator, Run
-from jitney_runtime.batching.layout import LayoutError
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import DeviceLostError, OutOfMemoryError
-from jitney_runtime.request import Result
-from jitney_runtime.stats import RunTime
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import DeviceLostError, OutOfMemoryError
+from jitney_runtime.core.layout import LayoutError
+from jitney_runtime.core.request import Result
+from jitney_runtime.core.stats import RunTime
 
 MAX_SHAPES_NOTED = 8
 

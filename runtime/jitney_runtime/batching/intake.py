@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from msgspec import Struct
 
 from jitney_runtime.batching.collate import Collator
-from jitney_runtime.datatypes import BYTES, Array, Tensors
+from jitney_runtime.core.datatypes import BYTES, Array, Tensors
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.devices.bounds import Bound
 from jitney_runtime.graph.indices import IndexRange
-from jitney_runtime.graph.signature import Signature
 
 MAX_REMEMBERED_SHAPES = 4096
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jitney_runtime.batching.layout import LayoutError, along
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.errors import InvalidRequestError, quote
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, quote
+from jitney_runtime.core.layout import LayoutError, along
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.lengths import widths_to_join
-from jitney_runtime.errors import ExpiredError, OverloadedError
+from jitney_runtime.core.errors import ExpiredError, OverloadedError
 
 DEFAULT_PRIORITY = 3
 # One batch in this many is led by the oldest ticket, whatever its priority.

@@ -8,8 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from jitney_runtime.batching.batcher import Batcher, clock, deliver
-from jitney_runtime.datatypes import BYTES, Tensors
-from jitney_runtime.errors import (
+from jitney_runtime.config.model_yaml import SequenceConfig
+from jitney_runtime.core.datatypes import BYTES, Tensors
+from jitney_runtime.core.errors import (
     ExpiredError,
     InvalidRequestError,
     JitneyError,
@@ -19,9 +20,8 @@ from jitney_runtime.errors import (
     quote_all,
     suggest,
 )
-from jitney_runtime.graph.signature import Signature
-from jitney_runtime.repository.config import SequenceConfig
-from jitney_runtime.request import Cancellable, Enqueue, OnDone, Request, Result
+from jitney_runtime.core.request import Cancellable, Enqueue, OnDone, Request, Result
+from jitney_runtime.core.signature import Signature
 
 
 @dataclass(eq=False)

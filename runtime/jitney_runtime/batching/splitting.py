@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from jitney_runtime.batching.batcher import Batcher, deliver
 from jitney_runtime.batching.intake import Form
-from jitney_runtime.batching.layout import Layout
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import JitneyError
-from jitney_runtime.request import OnDone, Request, Result
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.layout import Layout
+from jitney_runtime.core.request import OnDone, Request, Result
 
 
 class SplitRequest:

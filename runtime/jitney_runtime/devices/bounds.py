@@ -4,14 +4,14 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from jitney_runtime.datatypes import Array, Tensors
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, quote_all
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.devices.device import Cpu
 from jitney_runtime.devices.sessions import SessionSettings, create_session, run_error, run_options
-from jitney_runtime.errors import InvalidRequestError, quote_all
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.lookups import Arithmetic, Lookup, find_lookups
 from jitney_runtime.graph.nodes import describe
-from jitney_runtime.graph.signature import Signature
 
 MAX_REMEMBERED_SHAPES = 4096
 # Indices may grow with the square of a length. Past these sizes they are left to the model's thread.

@@ -10,11 +10,11 @@ from itertools import count
 import numpy as np
 import onnxruntime
 
-from jitney_runtime.datatypes import BY_DTYPE, Array, Tensors
+from jitney_runtime.core.datatypes import BY_DTYPE, Array, Tensors
+from jitney_runtime.core.signature import TensorSpec
 from jitney_runtime.devices.device import Slot
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.devices.sessions import NO_GRAPH, run_error, run_options
-from jitney_runtime.graph.signature import TensorSpec
 
 ALIGNMENT = 256  # as cudaMalloc's, which kernels rely on
 

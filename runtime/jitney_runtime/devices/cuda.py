@@ -4,7 +4,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from jitney_runtime.errors import DeviceError
+from jitney_runtime.core.errors import DeviceError
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

@@ -9,8 +9,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from jitney_runtime.datatypes import Array
-from jitney_runtime.devices import cores
+from jitney_runtime.core import cores
+from jitney_runtime.core.datatypes import Array
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import onnxruntime
 
+from jitney_runtime.core.errors import DeviceError, quote
 from jitney_runtime.devices.device import Cpu, CpuWorker, Device
-from jitney_runtime.errors import DeviceError, quote
 
 CUDA_MAJOR = 13
 CUDA_LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudnn.so.9")

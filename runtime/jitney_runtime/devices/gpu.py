@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitney_runtime.datatypes import Array
+from jitney_runtime.core.datatypes import Array
+from jitney_runtime.core.errors import DeviceError, OutOfMemoryError
 from jitney_runtime.devices.gate import Gate
-from jitney_runtime.errors import DeviceError, OutOfMemoryError
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from jitney_runtime.datatypes import Tensors
+from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.devices.runners import Runner
 
 

@@ -1,7 +1,7 @@
 """Refuses a load that would take the memory of the models already serving."""
 
+from jitney_runtime.core.errors import LoadLaterError
 from jitney_runtime.devices.device import Device
-from jitney_runtime.errors import LoadLaterError
 
 
 def require_memory(device: Device, nbytes: int, reserve: int) -> None:

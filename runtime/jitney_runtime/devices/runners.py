@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 import onnxruntime
 
-from jitney_runtime.datatypes import BF16, Array, Tensors
+from jitney_runtime.core.datatypes import BF16, Array, Tensors
+from jitney_runtime.core.errors import JitneyError, OutOfMemoryError
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.devices.bounds import Bound, find_bounds
 from jitney_runtime.devices.device import Device
 from jitney_runtime.devices.sessions import SessionSettings, create_session, nodes_on_cpu, run_error, run_options
-from jitney_runtime.errors import JitneyError, OutOfMemoryError
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.signature import Signature
 
 
 class Runner(Protocol):

@@ -6,11 +6,11 @@ import numpy as np
 from onnx import TensorProto, helper
 
 import jitney_ops
-from jitney_runtime.datatypes import Tensors
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import DeviceError
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.devices.sessions import SessionSettings
-from jitney_runtime.errors import DeviceError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.signature import read_signature
 

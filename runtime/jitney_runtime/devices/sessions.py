@@ -10,8 +10,7 @@ from typing import NamedTuple
 import onnxruntime
 
 import jitney_ops
-from jitney_runtime.devices.device import Device
-from jitney_runtime.errors import (
+from jitney_runtime.core.errors import (
     DeviceError,
     DeviceLostError,
     InvalidRequestError,
@@ -21,6 +20,7 @@ from jitney_runtime.errors import (
     quote,
     shorten,
 )
+from jitney_runtime.devices.device import Device
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import all_nodes, nodes_on_values
 

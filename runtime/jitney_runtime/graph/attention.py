@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from jitney_runtime.datatypes import Array
+from jitney_runtime.core.datatypes import Array
 from jitney_runtime.graph.nodes import constants, drop_unneeded_nodes, needed_nodes, operands, sort_nodes
 
 CONTRIB = "com.microsoft"

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import onnx
 from onnx import NodeProto, ValueInfoProto, helper
 
-from jitney_runtime.errors import LoadError, quote, suggest
+from jitney_runtime.core.errors import LoadError, quote, suggest
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.inference import infer_values
 from jitney_runtime.graph.nodes import needed_nodes, operands

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from jitney_runtime.errors import LoadError, quote
+from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.graph.nodes import all_graphs, constants, sort_nodes
 
 _MAY_HOLD_TENSORS = {f"{kind}Proto" for kind in ("Graph", "Function", "Node", "Attribute", "SparseTensor", "Tensor")}

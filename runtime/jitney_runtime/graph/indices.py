@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from jitney_runtime.datatypes import Array
-from jitney_runtime.errors import InvalidRequestError, quote
+from jitney_runtime.core.datatypes import Array
+from jitney_runtime.core.errors import InvalidRequestError, quote
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.nodes import attribute, constants
-from jitney_runtime.graph.signature import Signature
 
 # Ops whose output holds every value of their first input, unchanged.
 _REARRANGERS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}

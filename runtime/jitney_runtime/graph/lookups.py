@@ -6,10 +6,10 @@ from typing import Literal
 
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.indices import LOOKUPS, direct_indices
 from jitney_runtime.graph.nodes import attribute, constants, nodes_on_values
-from jitney_runtime.graph.signature import Signature
 from jitney_runtime.graph.sketch import Sketch
 
 # What a lookup's indices are:

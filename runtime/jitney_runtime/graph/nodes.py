@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from jitney_runtime.errors import LoadError, quote
+from jitney_runtime.core.errors import LoadError, quote
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:

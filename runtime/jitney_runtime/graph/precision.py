@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.errors import LoadError
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import LoadError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import all_nodes, attribute, constants, name_nodes, sort_nodes
 from jitney_runtime.graph.tools import using_tools, working_copy

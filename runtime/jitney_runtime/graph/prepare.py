@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import onnx
 from onnx import GraphProto, TensorProto, helper
 
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.division import guard_division
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import all_nodes, attribute, rename, set_attribute
-from jitney_runtime.graph.signature import Signature, read_signature
+from jitney_runtime.graph.signature import read_signature
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
+from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.cutting import part_of
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.inference import infer_from_inputs
 from jitney_runtime.graph.nodes import attribute, constants, needed_nodes, operands
-from jitney_runtime.graph.signature import Signature
 from jitney_runtime.graph.trace import ops
 
 LARGEST_CONSTANT = 2**20

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import onnx
 import onnx.inliner
 
-from jitney_runtime.errors import LoadError, shorten
+from jitney_runtime.core.errors import LoadError, shorten
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.nodes import name_nodes
 

@@ -6,17 +6,17 @@ from functools import partial
 
 from jitney_runtime.batching.batcher import Batcher, Job, clock, deliver
 from jitney_runtime.batching.collate import Collator
+from jitney_runtime.batching.engine import Engine
 from jitney_runtime.batching.intake import Intake
-from jitney_runtime.batching.layout import Layout
 from jitney_runtime.batching.policy import BatchLimits, Policy
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, quote
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.errors import JitneyError, quote
+from jitney_runtime.core.layout import Layout
+from jitney_runtime.core.request import Cancellable, OnDone, Request, Result
+from jitney_runtime.core.stats import ModelStats, RunTime
 from jitney_runtime.pipelines.wiring import Step, Wiring
-from jitney_runtime.report import Report
-from jitney_runtime.repository.sources import Source
-from jitney_runtime.request import Cancellable, OnDone, Request, Result
-from jitney_runtime.stats import ModelStats, RunTime
+from jitney_runtime.sources.source import Source
 
 
 class Pipeline(Engine):

@@ -4,9 +4,9 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import LoadError, quote, quote_all, suggest
-from jitney_runtime.graph.signature import VARIABLE, Signature, TensorSpec
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.errors import LoadError, quote, quote_all, suggest
+from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
 
 
 @dataclass(frozen=True, eq=False)

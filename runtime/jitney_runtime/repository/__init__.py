@@ -1,1 +1,1 @@
-"""Finding models on disk, and keeping the loaded ones."""
+"""Which versions serve, and roll-outs."""

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, LoadError, LoadLaterError, quote_all
-from jitney_runtime.loading import FindModel, load
-from jitney_runtime.options import LoadOptions
-from jitney_runtime.repository.sources import Source
-from jitney_runtime.repository.stamps import Stamps, is_being_written, stamps_of
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.errors import JitneyError, LoadError, LoadLaterError, quote_all
+from jitney_runtime.loading.load import FindModel, load
+from jitney_runtime.sources.source import Source
+from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jitney_runtime.errors import LoadError, NoModelError, quote
-from jitney_runtime.options import default_cache_folder
-from jitney_runtime.repository import hub, stores
+from jitney_runtime.config.options import default_cache_folder
+from jitney_runtime.config.overrides import Overrides
+from jitney_runtime.core.errors import LoadError, NoModelError, quote
 from jitney_runtime.repository.layouts import find_listings, with_checked_name
 from jitney_runtime.repository.listings import Listing, list_only_version, listing_of
-from jitney_runtime.repository.overrides import Overrides
-from jitney_runtime.repository.sources import Source
+from jitney_runtime.sources import hub, stores
+from jitney_runtime.sources.source import Source
 
 Place = str | os.PathLike[str]
 

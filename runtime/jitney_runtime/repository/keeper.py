@@ -7,20 +7,20 @@ from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError, NotFoundError, quote, suggest
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, quote, suggest
+from jitney_runtime.core.repository import Entry, Repository
 from jitney_runtime.repository.attempts import Attempt, attempt_load
 from jitney_runtime.repository.background import in_background
 from jitney_runtime.repository.catalog import Catalog
 from jitney_runtime.repository.lifecycle import Loaded, There, next_action
 from jitney_runtime.repository.listings import Listing
-from jitney_runtime.repository.repository import Entry, Repository
 from jitney_runtime.repository.retirement import retire
 from jitney_runtime.repository.roll_out import arrange
 from jitney_runtime.repository.sightings import Sighting, sight, steps_first
-from jitney_runtime.repository.sources import Source
-from jitney_runtime.repository.stamps import Stamps
+from jitney_runtime.sources.source import Source
+from jitney_runtime.sources.stamps import Stamps
 
 # After a failure that may pass, the wait is this many times what the attempt took.
 RETRY_WAIT = 20

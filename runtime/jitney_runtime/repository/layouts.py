@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from jitney_runtime.errors import LoadError, NoModelError
-from jitney_runtime.repository.foreign import advice
+from jitney_runtime.config.overrides import Overrides
+from jitney_runtime.config.spec import read_settings
+from jitney_runtime.core.errors import LoadError, NoModelError
 from jitney_runtime.repository.listings import Listing, list_only_version, list_versions, listing_of
-from jitney_runtime.repository.overrides import Overrides
-from jitney_runtime.repository.settings import read_settings
-from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES, Source, entries
+from jitney_runtime.sources.foreign import advice
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries
 
 is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jitney_runtime.errors import LoadError
-from jitney_runtime.repository.config import LatestVersions, ModelConfig
-from jitney_runtime.repository.overrides import roll_out_overrides, with_overrides
-from jitney_runtime.repository.settings import ModelSettings
-from jitney_runtime.repository.sources import Source
+from jitney_runtime.config.model_yaml import LatestVersions, ModelConfig
+from jitney_runtime.config.overrides import roll_out_overrides, with_overrides
+from jitney_runtime.config.spec import ModelSettings
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.sources.source import Source
 
 
 @dataclass(frozen=True)

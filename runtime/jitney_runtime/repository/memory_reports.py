@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from jitney_runtime.batching.engine import Engine
 from jitney_runtime.batching.execute import Shortage
-from jitney_runtime.devices import cores, nvml
-from jitney_runtime.engine import Engine
+from jitney_runtime.core import cores
+from jitney_runtime.devices import nvml
 
 MAX_REPORTS = 10
 MAX_MODELS = 100

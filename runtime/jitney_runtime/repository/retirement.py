@@ -4,9 +4,9 @@ import asyncio
 import ctypes
 import gc
 
-from jitney_runtime.engine import Engine
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.repository import Repository
 from jitney_runtime.repository.background import in_background
-from jitney_runtime.repository.repository import Repository
 
 CHECK_SECONDS = 0.05
 

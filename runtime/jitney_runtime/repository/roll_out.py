@@ -1,7 +1,7 @@
 """Gives each loaded version of a model its part: stable, canary or shadow."""
 
+from jitney_runtime.core.repository import Entry, Versions
 from jitney_runtime.repository.listings import Listing
-from jitney_runtime.repository.repository import Entry, Versions
 from jitney_runtime.repository.shadow import Shadow
 
 

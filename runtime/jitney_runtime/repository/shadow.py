@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitney_runtime.batching.audit import relative_difference
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError
-from jitney_runtime.request import Request
-from jitney_runtime.stats import ShadowCounts
+from jitney_runtime.audit.trials import relative_difference
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.request import Request
+from jitney_runtime.core.stats import ShadowCounts
 
 # There is capacity to spare while the event loop and the two versions were each busy for less than this share.
 BUSY = 0.7

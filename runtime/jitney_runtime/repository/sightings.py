@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jitney_runtime.repository.listings import Listing
-from jitney_runtime.repository.stamps import Stamps, is_being_written, stamps_of
+from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
 
 # By model and version.
 KnownWeights = Mapping[tuple[str, str], Stamps]

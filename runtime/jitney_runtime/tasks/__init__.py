@@ -1,1 +1,1 @@
-"""What comes before and after a model: text, pictures and sparse rows in, and answers out."""
+"""Finds a model's task, and attaches its ops to the graph."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from jitney_runtime.errors import LoadError
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.tasks import detection, image, sparse, text
 from jitney_runtime.tasks.context import Context
 from jitney_runtime.tasks.preprocessing import picture_input
-from jitney_runtime.tasks.task import Task
 
 # Each task's builder, and the keys of model.yaml that it reads.
 _TASKS: dict[str, tuple[Callable[[Context], Task], set[str]]] = {

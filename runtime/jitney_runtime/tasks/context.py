@@ -4,19 +4,20 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jitney_runtime.assembly import start
-from jitney_runtime.batching.candidates import Candidate
-from jitney_runtime.batching.samples import Packed
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import GraphEngine
-from jitney_runtime.errors import LoadError, quote, suggest
-from jitney_runtime.examination import Blueprint, examine
+from jitney_runtime.audit.candidates import Candidate
+from jitney_runtime.audit.examination import Blueprint, examine
+from jitney_runtime.audit.planning import start
+from jitney_runtime.audit.samples import Packed
+from jitney_runtime.batching.engine import GraphEngine
+from jitney_runtime.config.model_yaml import BatchingConfig, ModelConfig, PaddingConfig
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import LoadError, quote, suggest
+from jitney_runtime.core.signature import Signature, TensorSpec
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.prepare import Prepared
-from jitney_runtime.graph.signature import Signature, TensorSpec, read_signature
-from jitney_runtime.repository.config import BatchingConfig, ModelConfig, PaddingConfig
-from jitney_runtime.repository.sources import Source
+from jitney_runtime.graph.signature import read_signature
+from jitney_runtime.sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ import numpy as np
 from onnx import TensorProto
 
 import jitney_ops
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.errors import InvalidRequestError, LoadError
+from jitney_runtime.config.model_yaml import DetectionConfig
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, LoadError
+from jitney_runtime.core.tasks.task import Options, Task
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.repository.config import DetectionConfig
 from jitney_runtime.tasks import preprocessing
 from jitney_runtime.tasks.context import Context, try_once
 from jitney_runtime.tasks.preprocessing import Preprocessing
 from jitney_runtime.tasks.scores import Labels, find_labels
-from jitney_runtime.tasks.task import Options, Task
 
 YOLO = {"size": 640, "fit": "letterbox", "fill": 114, "divide_by": 255, "mean": 0, "std": 1}
 STRETCHED = preprocessing.IMAGENET | {"size": 640, "fit": "stretch"}

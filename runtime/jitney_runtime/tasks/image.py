@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.tasks import preprocessing
 from jitney_runtime.tasks.context import Context, try_once
 from jitney_runtime.tasks.scores import open_classifier
-from jitney_runtime.tasks.task import Task
 
 YOLO_CLASSIFIER = {"fit": "crop", "divide_by": 255, "mean": 0, "std": 1}
 

@@ -7,12 +7,12 @@ import pydantic
 from onnx import TensorProto
 
 import jitney_ops
-from jitney_runtime.errors import LoadError
+from jitney_runtime.config.model_yaml import ImageConfig, explain
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.signature import VARIABLE, TensorSpec
+from jitney_runtime.core.tasks.pictures import PictureReader
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.graph.signature import VARIABLE, TensorSpec
-from jitney_runtime.repository.config import ImageConfig, explain
 from jitney_runtime.tasks.context import Context
-from jitney_runtime.tasks.pictures import PictureReader
 
 _UNCHANGED = {"divide_by": 1, "mean": 0, "std": 1}
 IMAGENET = {"size": 224, "fit": "crop", "divide_by": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

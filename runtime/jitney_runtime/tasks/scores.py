@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.errors import LoadError
-from jitney_runtime.repository.config import Activation
-from jitney_runtime.repository.labels import read_label_lines
+from jitney_runtime.config.labels import read_label_lines
+from jitney_runtime.config.model_yaml import Activation
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.tasks.task import Options
 from jitney_runtime.tasks.context import Context
-from jitney_runtime.tasks.task import Options
 
 DEFAULT_TOP_K = 5
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose", "QuantizeLinear", "DequantizeLinear")

@@ -4,14 +4,14 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 import jitney_ops
-from jitney_runtime.datatypes import BY_ONNX_TYPE, Datatype
-from jitney_runtime.errors import LoadError, quote, suggest
+from jitney_runtime.core.datatypes import BY_ONNX_TYPE, Datatype
+from jitney_runtime.core.errors import LoadError, quote, suggest
+from jitney_runtime.core.signature import TensorSpec
+from jitney_runtime.core.tasks.sparse_rows import SparseInput, SparseReader
+from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.nodes import all_nodes, attribute, constants, describe
-from jitney_runtime.graph.signature import TensorSpec
 from jitney_runtime.tasks.context import Context, try_once
-from jitney_runtime.tasks.sparse_rows import SparseInput, SparseReader
-from jitney_runtime.tasks.task import Task
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 

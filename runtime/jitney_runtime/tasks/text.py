@@ -7,15 +7,15 @@ import numpy as np
 from onnx import TensorProto
 
 import jitney_ops
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.errors import InvalidRequestError, LoadError, quote, quote_all
+from jitney_runtime.config.model_yaml import Activation, TextConfig
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote, quote_all
+from jitney_runtime.core.signature import TensorSpec
+from jitney_runtime.core.tasks.task import Options, Task
+from jitney_runtime.core.tasks.texts import INPUT_NAMES, TextReader
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.graph.signature import TensorSpec
-from jitney_runtime.repository.config import Activation, TextConfig
 from jitney_runtime.tasks.context import Context, try_once
 from jitney_runtime.tasks.scores import activate, find_activation, open_classifier
-from jitney_runtime.tasks.task import Options, Task
-from jitney_runtime.tasks.tokenizing import INPUT_NAMES, TextReader
 
 DEFAULT_MAX_LENGTH = 512
 # Transformers writes about 1e30 where a tokenizer has no limit.

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from jitney_runtime.errors import JitneyError, shorten
+from jitney_runtime.core.errors import JitneyError, shorten
 
 PATIENCE_SECONDS = 30
 

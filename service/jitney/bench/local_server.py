@@ -15,7 +15,7 @@ from typing import Any
 
 from jitney.bench.endpoint import Endpoint
 from jitney.bench.requests import Request
-from jitney_runtime.errors import JitneyError, quote_all
+from jitney_runtime.core.errors import JitneyError, quote_all
 
 # -P keeps a file in the working folder from standing in for a library.
 JITNEY = [sys.executable, "-P", "-m", "jitney"]

@@ -7,10 +7,10 @@ import numpy as np
 
 from jitney.bench.remote_model import Input, RemoteModel
 from jitney.bench.requests import Request, encode
-from jitney_runtime.batching.samples import LENGTHS, MAX_SAMPLE_BYTES, Sampler
-from jitney_runtime.datatypes import BY_NAME
-from jitney_runtime.errors import JitneyError, quote
-from jitney_runtime.graph.signature import VARIABLE, Signature, TensorSpec
+from jitney_runtime.audit.samples import LENGTHS, MAX_SAMPLE_BYTES, Sampler
+from jitney_runtime.core.datatypes import BY_NAME
+from jitney_runtime.core.errors import JitneyError, quote
+from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
 
 MAX_REQUESTS = 256
 MAX_VALUES = 2**19

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jitney.bench.sweep import Step
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 
 FORMATS = (".png", ".svg", ".pdf")
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from jitney.bench.endpoint import Body, Endpoint, complaint
-from jitney_runtime.errors import JitneyError, quote_all
+from jitney_runtime.core.errors import JitneyError, quote_all
 
 _MODEL_PATH = re.compile(r"(?P<model>.*/v2/models/(?P<name>[^/]+)(/versions/[^/]+)?)(/infer)?")
 T = TypeVar("T")

@@ -9,9 +9,9 @@ import msgspec
 
 from jitney.bench.endpoint import Body
 from jitney.protocols.json_tensors import read_values
-from jitney_runtime.binary_tensors import write_bytes
-from jitney_runtime.datatypes import BY_NAME
-from jitney_runtime.errors import JitneyError, quote, suggest
+from jitney_runtime.core.binary_tensors import write_bytes
+from jitney_runtime.core.datatypes import BY_NAME
+from jitney_runtime.core.errors import JitneyError, quote, suggest
 
 Request = dict[str, Any]
 _VALUE_START = re.compile(r"\S")

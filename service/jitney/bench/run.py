@@ -13,7 +13,7 @@ from jitney.bench.endpoint import Endpoint
 from jitney.bench.remote_model import RemoteModel
 from jitney.bench.requests import Request, encode, read_requests
 from jitney.bench.sweep import DEFAULT_CLIENTS, DEFAULT_SECONDS, Load, Step, sweep
-from jitney_runtime.errors import JitneyError, shorten
+from jitney_runtime.core.errors import JitneyError, shorten
 
 # Counts the model's loading, and leaves the rest of a minute for starting and stopping.
 DEFAULT_BUDGET_SECONDS = 50

@@ -7,7 +7,7 @@ import typer
 
 from jitney import __version__
 from jitney.cli import bench, convert, doctor, inspect, serve
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve.serve)

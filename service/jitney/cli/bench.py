@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jitney.cli.options import Set
-from jitney_runtime.errors import JitneyError, quote
+from jitney_runtime.core.errors import JitneyError, quote
 
 MAX_SECONDS = 3600
 MAX_PLANNED_REQUESTS = 10_000_000

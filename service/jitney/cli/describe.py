@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jitney_runtime.engine import Engine
-from jitney_runtime.graph.signature import TensorSpec
-from jitney_runtime.report import Report
-from jitney_runtime.repository.repository import Entry
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.repository import Entry
+from jitney_runtime.core.signature import TensorSpec
 
 PIPED_WIDTH = 240
 

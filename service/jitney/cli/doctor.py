@@ -7,9 +7,10 @@ import typer
 
 from jitney import __version__
 from jitney.cli.describe import print_table
-from jitney_runtime.devices import cores, discovery
+from jitney_runtime.core import cores
+from jitney_runtime.core.errors import DeviceError, JitneyError
+from jitney_runtime.devices import discovery
 from jitney_runtime.devices.selftest import check_ops
-from jitney_runtime.errors import DeviceError, JitneyError
 
 PROBLEM = "PROBLEM"
 Check = tuple[str, Callable[[], str]]

@@ -12,14 +12,14 @@ import typer
 from jitney.cli.describe import as_json, print_models
 from jitney.cli.options import Models, Set, flag, read_settings
 from jitney.protocols.oip import example_request
-from jitney.service import Service
+from jitney.serving.service import Service
 from jitney.settings import Settings
-from jitney_runtime.errors import JitneyError
-from jitney_runtime.repository.hub import is_address
-from jitney_runtime.repository.repository import Entry
-from jitney_runtime.tasks.sparse_rows import SparseReader
-from jitney_runtime.tasks.task import Task
-from jitney_runtime.tasks.tokenizing import TextReader
+from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.repository import Entry
+from jitney_runtime.core.tasks.sparse_rows import SparseReader
+from jitney_runtime.core.tasks.task import Task
+from jitney_runtime.core.tasks.texts import TextReader
+from jitney_runtime.sources.hub import is_address
 
 LONGEST_INLINE_BODY = 4000
 _UNSET = dict.fromkeys(("watch", "admin_key", "admin_key_file", "api_key_file", "otlp_endpoint"))

@@ -7,8 +7,8 @@ import pydantic
 import typer
 
 from jitney.settings import Settings
-from jitney_runtime.errors import JitneyError
-from jitney_runtime.repository.config import explain
+from jitney_runtime.config.model_yaml import explain
+from jitney_runtime.core.errors import JitneyError
 
 Models = Annotated[
     list[str] | None,

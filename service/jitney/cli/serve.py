@@ -4,8 +4,8 @@ from typing import Annotated
 
 from jitney.cli.describe import print_models
 from jitney.cli.options import Models, Set, flag, read_settings
-from jitney.logs import configure_logging
-from jitney.service import Service
+from jitney.serving.service import Service
+from jitney.telemetry.logs import configure_logging
 
 
 def serve(
@@ -47,11 +47,11 @@ def serve(
 ) -> None:
     """Serve models over HTTP and gRPC. Each option can also be set in the environment: --port as JITNEY_PORT."""
     settings = read_settings(locals())
-    from jitney import server  # FastAPI is slow to import, and the other commands do without it
+    from jitney.server import run  # FastAPI is slow to import, and the other commands do without it
 
     configure_logging()
     service = Service(models or [], settings)
-    served = server.serve(service, lambda url: _announce(service, url))
+    served = run.serve(service, lambda url: _announce(service, url))
     if not served:
         print("jitney: no model could be loaded", file=sys.stderr)
     sys.stdout.flush()

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from jitney.convert.errors import ConvertError
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import JitneyError, quote
-from jitney_runtime.request import Request
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import JitneyError, quote
+from jitney_runtime.core.request import Request
 
 # As shares of an output's largest magnitude. Two libraries order their sums differently in every layer.
 TOLERANCE = 1e-3

@@ -13,13 +13,13 @@ from jitney.convert.errors import ConvertError
 from jitney.convert.exporting import export
 from jitney.convert.origins import check_example, find_model
 from jitney.convert.side_files import add_side_files
-from jitney_runtime.devices.cores import usable_cores
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import LoadError
-from jitney_runtime.loading import load
-from jitney_runtime.options import LoadOptions
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
-from jitney_runtime.repository.foreign import PICKLED
+from jitney_runtime.sources.foreign import PICKLED
 
 
 def convert_model(

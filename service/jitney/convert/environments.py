@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jitney.convert.errors import ConvertError
-from jitney_runtime.errors import quote
+from jitney_runtime.core.errors import quote
 
 # Paddle's converters have no wheels for anything later.
 NEWEST_PYTHON = (3, 12)

@@ -1,4 +1,4 @@
-from jitney_runtime.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError
 
 
 class ConvertError(JitneyError):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jitney.convert.environments import find_python, requirements
 from jitney.convert.errors import ConvertError
-from jitney_runtime.errors import shorten
-from jitney_runtime.repository.foreign import Foreign, Format
+from jitney_runtime.core.errors import shorten
+from jitney_runtime.sources.foreign import Foreign, Format
 
 # Each format's environment, and its module in `exporters`.
 EXPORTERS = {

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from jitney.convert.errors import ConvertError
-from jitney_runtime.errors import quote_all, shorten
-from jitney_runtime.repository import hub
-from jitney_runtime.repository.foreign import Foreign, Format, find_foreign, sibling
-from jitney_runtime.repository.sources import SIDE_FILES
+from jitney_runtime.core.errors import quote_all, shorten
+from jitney_runtime.sources import hub
+from jitney_runtime.sources.foreign import Foreign, Format, find_foreign, sibling
+from jitney_runtime.sources.source import SIDE_FILES
 
 READABLE = (
     "a Paddle inference model, a Keras .keras or .h5 file, a pickled scikit-learn model, "

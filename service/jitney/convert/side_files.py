@@ -8,8 +8,8 @@ import yaml
 
 from jitney.convert import paddle_settings
 from jitney.convert.exporters.labels import write_labels
-from jitney_runtime.repository.foreign import Foreign, Format, sibling
-from jitney_runtime.repository.sources import SETTINGS_FILES, SIDE_FILES
+from jitney_runtime.sources.foreign import Foreign, Format, sibling
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES
 
 # Never settings: other tools have a model.yaml too, and a device or a precision would spoil the comparison.
 _OF_TRANSFORMERS = tuple(name for name in SIDE_FILES if name not in SETTINGS_FILES)

@@ -3,7 +3,7 @@
 import zlib
 from functools import lru_cache
 
-from jitney_runtime.errors import InvalidRequestError, TooLargeError, quote
+from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, quote
 
 _WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 # Most HTTP libraries offer several encodings on every request, and a small reply is quicker sent as it is.

@@ -12,12 +12,12 @@ from jitney.protocols.json_body import opens_with, read_envelope, read_items, re
 from jitney.protocols.json_tensors import read_nested
 from jitney.protocols.wire import Headers
 from jitney.settings import Settings
-from jitney_runtime.datatypes import BY_NAME, Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError
-from jitney_runtime.request import Request
-from jitney_runtime.tasks.task import Options
-from jitney_runtime.tasks.tokenizing import Tokens
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import BY_NAME, Tensors
+from jitney_runtime.core.errors import InvalidRequestError
+from jitney_runtime.core.request import Request
+from jitney_runtime.core.tasks.task import Options
+from jitney_runtime.core.tasks.texts import Tokens
 
 _TOKENS = {"type": "array", "items": {"type": "integer"}}
 _INPUT = {"anyOf": [{"type": "string"}, _TOKENS, {"type": "array", "items": {"anyOf": [{"type": "string"}, _TOKENS]}}]}

@@ -8,12 +8,12 @@ import orjson
 
 from jitney.protocols.json_tensors import write_nested
 from jitney.protocols.wire import Reply
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError, quote
-from jitney_runtime.request import Request
-from jitney_runtime.tasks.task import Head, Options
-from jitney_runtime.tasks.tokenizing import TextReader
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import InvalidRequestError, quote
+from jitney_runtime.core.request import Request
+from jitney_runtime.core.tasks.task import Head, Options
+from jitney_runtime.core.tasks.texts import TextReader
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,10 +14,10 @@ from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.binary_tensors import read_bytes, read_text, write_bytes
-from jitney_runtime.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.binary_tensors import read_bytes, read_text, write_bytes
+from jitney_runtime.core.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
+from jitney_runtime.core.errors import InvalidRequestError
 
 # Each type's field of `contents`, and the type of that field.
 _CONTENTS: dict[str, tuple[str, type]] = {

@@ -1,7 +1,7 @@
 """The messages of the Open Inference Protocol's gRPC service, with Triton's additions."""
 
-from jitney_runtime.messages import build_messages
-from jitney_runtime.triton.schema import ENUMS, MESSAGES
+from jitney_runtime.config.triton_schema import ENUMS, MESSAGES
+from jitney_runtime.core.messages import build_messages
 
 _SERVICE = {
     "NamesModel": "name=1 string, version=2 string",

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from jitney_runtime.datatypes import Array
-from jitney_runtime.errors import InvalidRequestError, TooLargeError, shorten
+from jitney_runtime.core.datatypes import Array
+from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from jitney_runtime.datatypes import Array
+from jitney_runtime.core.datatypes import Array
 
 # It has no argtypes, since checking them would cost a small request more than the reading does.
 _read = ctypes.CDLL(str(files("jitney") / "libjitney_json.so")).jitney_read_floats

@@ -11,9 +11,9 @@ import numpy as np
 import orjson
 
 from jitney.protocols.json_floats import FloatReader
-from jitney_runtime.binary_tensors import read_base64, read_text
-from jitney_runtime.datatypes import BF16, BOOL, BY_NAME, BYTES, DATATYPES, Array, Datatype
-from jitney_runtime.errors import InvalidRequestError, shorten
+from jitney_runtime.core.binary_tensors import read_base64, read_text
+from jitney_runtime.core.datatypes import BF16, BOOL, BY_NAME, BYTES, DATATYPES, Array, Datatype
+from jitney_runtime.core.errors import InvalidRequestError, shorten
 
 # The JSON libraries hold the GIL. Working in pieces lets the event loop run in between, and bounds the Python objects.
 PIECE_BYTES = 2**18

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 from pydantic import BaseModel
 
-from jitney_runtime.graph.signature import VARIABLE, TensorSpec
-from jitney_runtime.report import Report
-from jitney_runtime.stats import ModelStats, RequestCounts, TimeTotals
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.signature import VARIABLE, TensorSpec
+from jitney_runtime.core.stats import ModelStats, RequestCounts, TimeTotals
 
 PLATFORM = "onnxruntime_onnx"
 EXTENSIONS = [

@@ -9,10 +9,10 @@ from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.report import Report
-from jitney_runtime.request import Request
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.request import Request
 
 MAX_ENVELOPE_BYTES = 512
 MAX_REMEMBERED_ENVELOPES = 1024

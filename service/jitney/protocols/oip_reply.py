@@ -9,10 +9,10 @@ from orjson import dumps
 from jitney.protocols.json_tensors import write_values
 from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParameters, RequestedOutput
 from jitney.protocols.wire import Reply
-from jitney_runtime.binary_tensors import write_bytes
-from jitney_runtime.datatypes import BOOL, BYTES, Array, Tensors
-from jitney_runtime.errors import InvalidRequestError, quote
-from jitney_runtime.report import Report
+from jitney_runtime.core.binary_tensors import write_bytes
+from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.errors import InvalidRequestError, quote
 
 _PLAIN = OutputParameters()
 

@@ -11,12 +11,12 @@ from msgspec import Meta, Struct
 
 from jitney.protocols.json_body import read_json, structure_error
 from jitney.protocols.json_tensors import MAX_RANK, read_values
-from jitney_runtime.binary_tensors import read_bytes, read_text
-from jitney_runtime.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
-from jitney_runtime.errors import InvalidRequestError, quote, shorten
-from jitney_runtime.graph.signature import VARIABLE, Signature
-from jitney_runtime.report import Report
-from jitney_runtime.request import Request
+from jitney_runtime.core.binary_tensors import read_bytes, read_text
+from jitney_runtime.core.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
+from jitney_runtime.core.description import Report
+from jitney_runtime.core.errors import InvalidRequestError, quote, shorten
+from jitney_runtime.core.request import Request
+from jitney_runtime.core.signature import VARIABLE, Signature
 
 JSON_LENGTH = b"inference-header-content-length"
 # An empty tensor's other axes cost its sender nothing, yet a model may allocate by them.

@@ -16,14 +16,14 @@ from jitney.protocols.oip_request import Scheduling, scheduled
 from jitney.protocols.uploads import read_upload
 from jitney.protocols.wire import QUERY, Headers
 from jitney.settings import Settings
-from jitney_runtime.binary_tensors import read_base64
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError, quote, shorten
-from jitney_runtime.tasks.pictures import PictureReader
-from jitney_runtime.tasks.sparse_rows import SparseReader
-from jitney_runtime.tasks.task import Options, Task
-from jitney_runtime.tasks.tokenizing import Text, TextReader
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.binary_tensors import read_base64
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.errors import InvalidRequestError, quote, shorten
+from jitney_runtime.core.tasks.pictures import PictureReader
+from jitney_runtime.core.tasks.sparse_rows import SparseReader
+from jitney_runtime.core.tasks.task import Options, Task
+from jitney_runtime.core.tasks.texts import Text, TextReader
 
 
 class PredictParameters(Scheduling, forbid_unknown_fields=True):

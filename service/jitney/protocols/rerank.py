@@ -10,10 +10,10 @@ from jitney.protocols.exchange import JsonExchange, each_item, head_answers, tex
 from jitney.protocols.json_body import read_envelope, read_items, read_part
 from jitney.protocols.wire import Headers
 from jitney.settings import Settings
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.request import Request
-from jitney_runtime.tasks.task import Options
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.request import Request
+from jitney_runtime.core.tasks.task import Options
 
 
 class RerankRequest(Struct):

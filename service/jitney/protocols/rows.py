@@ -9,11 +9,11 @@ import numpy as np
 
 from jitney.protocols.json_body import opens_with, read_part
 from jitney.protocols.json_tensors import read_nested
-from jitney_runtime.datatypes import BY_NAME, Array, Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.errors import InvalidRequestError, quote, quote_all
-from jitney_runtime.graph.signature import Signature, TensorSpec
-from jitney_runtime.tasks.sparse_rows import SparseInput
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import BY_NAME, Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, quote, quote_all
+from jitney_runtime.core.signature import Signature, TensorSpec
+from jitney_runtime.core.tasks.sparse_rows import SparseInput
 
 
 class SparseRow(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ import python_multipart
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File
 
-from jitney_runtime.errors import InvalidRequestError, TooLargeError, shorten
+from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
 
 
 def read_upload(body: bytes, content_type: bytes, max_parts: int) -> tuple[list[bytes], dict[str, str]]:

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from jitney.settings import Settings
-from jitney_runtime.datatypes import Tensors
-from jitney_runtime.engine import Engine
-from jitney_runtime.request import Request
+from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.request import Request
 
 Headers = Mapping[bytes, bytes]  # names in lower case
 QUERY = b":query"  # the query string travels among them, under a name that no header can have

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import grpc
 
-from jitney.failures import classify, message_of
 from jitney.protocols.wire import Headers
-from jitney.service import Service
-from jitney_runtime.errors import ExpiredError, InvalidRequestError, shorten
+from jitney.serving.failures import classify, message_of
+from jitney.serving.service import Service
+from jitney_runtime.core.errors import ExpiredError, InvalidRequestError, shorten
 
 Context = Any  # grpc.aio.ServicerContext
 

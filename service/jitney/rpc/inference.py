@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from jitney.answering import answer, decode, run
-from jitney.call import SMALL_BYTES, Call
-from jitney.failures import UnauthorizedError
 from jitney.protocols.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.grpc_messages import messages
 from jitney.protocols.wire import Decoded, Headers, Reply
 from jitney.rpc.contexts import Context, abort, headers_of, read_message, text_of
-from jitney.service import Service
-from jitney.timed_call import call_class
+from jitney.serving.answering import answer, decode, run
+from jitney.serving.call import SMALL_BYTES, Call
+from jitney.serving.failures import UnauthorizedError
+from jitney.serving.service import Service
+from jitney.serving.timed_call import call_class
 
 MAX_UNANSWERED_ON_A_STREAM = 256
 

@@ -8,12 +8,12 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from jitney import management
 from jitney.rpc import inference
 from jitney.rpc.contexts import Context
 from jitney.rpc.queries import QUERIES, passes, serve_query
-from jitney.service import Service
-from jitney_runtime.errors import JitneyError
+from jitney.serving import management
+from jitney.serving.service import Service
+from jitney_runtime.core.errors import JitneyError
 
 SERVICE = "inference.GRPCInferenceService"
 HEALTH_POLL_SECONDS = 0.2

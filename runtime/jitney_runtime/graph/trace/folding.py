@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from jitney_runtime.datatypes import Array
+from jitney_runtime.core.datatypes import Array
 from jitney_runtime.graph.trace import sizes
 from jitney_runtime.graph.trace.shapes import slices
 from jitney_runtime.graph.trace.sizes import Product

@@ -15,10 +15,10 @@ import onnx.inliner
 from onnx import GraphProto, TensorProto, numpy_helper
 
 import jitney_ops
-from jitney_runtime.datatypes import Array, Tensors
-from jitney_runtime.errors import quote
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import quote
+from jitney_runtime.core.signature import VARIABLE, Signature
 from jitney_runtime.graph.nodes import constants, describe, subgraphs
-from jitney_runtime.graph.signature import VARIABLE, Signature
 from jitney_runtime.graph.trace import folding, ops, shapes, sizes
 from jitney_runtime.graph.trace.control import CONTROL_FLOW
 from jitney_runtime.graph.trace.rules import RULES

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import NodeProto
 
-from jitney_runtime.datatypes import Array
+from jitney_runtime.core.datatypes import Array
 from jitney_runtime.graph.nodes import attribute, describe
 from jitney_runtime.graph.trace.sizes import Product, Size
 

@@ -1,0 +1,1 @@
+"""A model's settings, from wherever they are given, as one spec."""

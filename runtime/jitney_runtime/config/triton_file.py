@@ -1,0 +1,97 @@
+"""Reads config.pbtxt, and sorts its fields into those that take effect, those we can do without, and errors."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+
+from jitney_runtime.config.triton_schema import ENUMS, MESSAGES
+from jitney_runtime.core.datatypes import BY_NAME, Datatype
+from jitney_runtime.core.errors import LoadError, quote, shorten
+from jitney_runtime.core.messages import build_messages
+
+TritonConfig = Any  # a ModelConfig message
+
+_OURS = ("", "onnxruntime", "onnxruntime_onnx", "ensemble")
+_CHANGES_ANSWERS = """
+    runtime batch_input batch_output cc_model_filenames model_operations.op_library_filename
+    model_transaction_policy.decoupled model_repository_agents.agents
+    input.is_shape_tensor input.allow_ragged_batch input.is_non_linear_format_io
+    output.is_shape_tensor output.is_non_linear_format_io
+    sequence_batching.control_input sequence_batching.iterative_sequence sequence_batching.state.initial_state.data_file
+    ensemble_scheduling.step.model_namespace
+""".split()  # noqa: SIM905
+_IN_ANY_MODEL = "name platform backend version_policy max_batch_size input output"
+_IN_AN_ENSEMBLE = f"{_IN_ANY_MODEL} ensemble_scheduling.step".split()
+_IN_A_GRAPH = f"""{_IN_ANY_MODEL} default_model_filename model_warmup parameters optimization.graph.level
+    instance_group.name instance_group.kind instance_group.count instance_group.gpus
+    dynamic_batching.preferred_batch_size dynamic_batching.max_queue_delay_microseconds
+    dynamic_batching.priority_levels dynamic_batching.default_priority_level
+    dynamic_batching.default_queue_policy.default_timeout_microseconds
+    dynamic_batching.default_queue_policy.allow_timeout_override dynamic_batching.default_queue_policy.max_queue_size
+    sequence_batching.max_sequence_idle_microseconds sequence_batching.state
+""".split()
+
+
+def read_triton_config(path: Path) -> TritonConfig:
+    """Raises LoadError if it is for another backend, or serving it without some field would change answers."""
+    try:
+        config = text_format.Parse(path.read_text(encoding="utf-8-sig"), _config_class()())
+    except UnicodeDecodeError as error:
+        raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, ValueError, RecursionError, text_format.ParseError) as error:
+        raise LoadError(f"cannot read {path}: {shorten(' '.join(str(error).split()), 300)}") from error
+    for backend in (config.backend, config.platform):
+        if backend.lower() not in _OURS:
+            raise LoadError(f"config.pbtxt is for Triton's {quote(backend)} backend, and jitney runs only ONNX models")
+    refused = _CHANGES_ANSWERS + ["input.reshape", "output.reshape"] * config.HasField("ensemble_scheduling")
+    for field in _fields_set(config):
+        if field in refused:
+            raise LoadError(f"config.pbtxt sets {field}, which jitney lacks, and which would change the answers")
+    return config
+
+
+def ignored_fields(config: TritonConfig) -> list[str]:
+    """The outermost fields that are set and have no effect here."""
+    used = _IN_AN_ENSEMBLE if config.HasField("ensemble_scheduling") else _IN_A_GRAPH
+    ignored: list[str] = []
+    for field in _fields_set(config):
+        if not any(_is_within(field, other) or _is_within(other, field) for other in used + ignored):
+            ignored.append(field)
+    return ignored
+
+
+def datatype_of(tensor: Any) -> Datatype | None:
+    names = dict(enumerate(ENUMS["DataType"]))
+    return BY_NAME.get(names.get(tensor.data_type, "").removeprefix("TYPE_").replace("STRING", "BYTES"))
+
+
+def as_data(message: Any) -> dict[str, Any]:
+    """As Triton writes a tensor's entry in JSON: enums by name, and int64 as numbers."""
+
+    def plain(field: Any, value: Any) -> Any:
+        if field.enum_type:
+            return field.enum_type.values_by_number.get(value, field.enum_type.values[0]).name
+        return as_data(value) if field.message_type else list(value) if field.is_repeated else value
+
+    fields = [each for each in message.DESCRIPTOR.fields if not each.message_type or message.HasField(each.name)]
+    return {field.name: plain(field, getattr(message, field.name)) for field in fields}
+
+
+def _is_within(field: str, outer: str) -> bool:
+    return f"{field}.".startswith(f"{outer}.")
+
+
+def _fields_set(message: Any, prefix: str = "") -> Iterator[str]:
+    for field, value in message.ListFields():
+        yield prefix + field.name
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for each in value if field.is_repeated else [value]:
+                yield from _fields_set(each, f"{prefix}{field.name}.")
+
+
+@cache
+def _config_class() -> Any:
+    return build_messages(MESSAGES, ENUMS).ModelConfig

@@ -1,0 +1,136 @@
+"""Turns config.pbtxt's fields into jitney's own settings."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import pydantic
+from onnxruntime import ExecutionMode, GraphOptimizationLevel
+
+from jitney_runtime.config.model_yaml import ModelConfig, SequenceConfig, explain
+from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.triton_file import TritonConfig, ignored_fields
+from jitney_runtime.config.triton_schema import ENUMS
+from jitney_runtime.core.errors import LoadError, quote
+from jitney_runtime.devices.discovery import count_gpus, gpu_is_present
+
+# Each parameter's attribute of onnxruntime's SessionOptions, and how its number is read.
+_SESSION_PARAMETERS: dict[str, tuple[str, Any]] = {
+    "intra_op_thread_count": ("intra_op_num_threads", int),
+    "inter_op_thread_count": ("inter_op_num_threads", int),
+    "execution_mode": ("execution_mode", lambda number: ExecutionMode(min(number, 1))),
+    "enable_mem_arena": ("enable_cpu_mem_arena", bool),
+    "enable_mem_pattern": ("enable_mem_pattern", bool),
+}
+_GRAPH_LEVELS = {
+    -1: GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    1: GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    2: GraphOptimizationLevel.ORT_DISABLE_ALL,
+}
+MAX_INSTANCES = 64
+
+
+def with_triton_settings(own: ModelConfig, triton: TritonConfig) -> ModelConfig:
+    """Where model.yaml has a key too, it wins."""
+    keys: dict[str, Any] = {}
+    if policy := triton.version_policy.WhichOneof("choice"):
+        latest, specific = triton.version_policy.latest.num_versions, triton.version_policy.specific.versions
+        keys["versions"] = {"latest": {"latest": latest or 1}, "all": "all", "specific": list(specific)}[policy]
+    if triton.HasField("ensemble_scheduling"):
+        keys["pipeline"] = [
+            {"model": step.model_name, "version": step.model_version if step.model_version > 0 else None}
+            | {"inputs": dict(step.input_map), "outputs": dict(step.output_map)}
+            for step in triton.ensemble_scheduling.step
+        ]
+    elif triton.max_batch_size or triton.HasField("dynamic_batching"):
+        delay = triton.dynamic_batching.max_queue_delay_microseconds / 1000
+        keys["batching"] = {"max_rows": triton.max_batch_size or None, "max_delay_ms": delay}
+    if threads := _parameters(triton).get("intra_op_thread_count"):
+        keys["threads"] = threads
+    try:
+        translated = ModelConfig.model_validate(keys)
+    except pydantic.ValidationError as error:
+        raise LoadError(f"config.pbtxt gives {explain(error)}") from error
+    if triton.HasField("sequence_batching"):
+        translated = translated.model_copy(update={"sequence": _sequence(triton.sequence_batching)})
+    given = {key: getattr(own, key) for key in own.model_fields_set}
+    if "batching" in given:
+        given["batching"] = translated.batching.model_copy(update=own.batching.model_dump(exclude_unset=True))
+    return translated.model_copy(update=given)
+
+
+def with_triton_options(options: LoadOptions, triton: TritonConfig) -> LoadOptions:
+    """The fields that model.yaml has no key for."""
+    batching, policy = triton.dynamic_batching, triton.dynamic_batching.default_queue_policy
+    queue = replace(options.queue, max_requests=policy.max_queue_size or options.queue.max_requests)
+    if policy.default_timeout_microseconds and not policy.timeout_action:
+        queue = replace(queue, timeout=policy.default_timeout_microseconds / 1e6)
+    if levels := batching.priority_levels:
+        queue = replace(queue, priority_levels=levels, default_priority=batching.default_priority_level or levels)
+    session = {
+        _SESSION_PARAMETERS[key][0]: _SESSION_PARAMETERS[key][1](number)
+        for key, number in _parameters(triton).items()
+        if key != "intra_op_thread_count" and (number or key != "inter_op_thread_count")
+    }
+    if session.get("execution_mode") == ExecutionMode.ORT_PARALLEL:
+        session.setdefault("inter_op_num_threads", max(2, options.threads))  # with one, it would run in sequence
+    if level := _GRAPH_LEVELS.get(triton.optimization.graph.level):
+        session["graph_optimization_level"] = level
+    preferred = tuple(sorted(size for size in batching.preferred_batch_size if size > 0))
+    return replace(options, queue=queue, preferred_rows=preferred, session=session)
+
+
+def instance_devices(triton: TritonConfig, server_device: str, notes: list[str]) -> list[str]:
+    """One name for each instance. A group's count is for each GPU."""
+    cpus: list[str] = []
+    gpus: list[str] = []
+    for group in triton.instance_group:
+        kind, count = dict(enumerate(ENUMS["InstanceKind"])).get(group.kind), max(1, group.count)
+        if count > MAX_INSTANCES or min(group.gpus, default=0) < 0:
+            raise LoadError(f"config.pbtxt: an instance_group needs a count up to {MAX_INSTANCES}, and gpus from 0")
+        has_gpu = server_device.startswith("cuda") or (server_device == "auto" and gpu_is_present())
+        if kind == "KIND_GPU" and server_device.startswith("cpu"):
+            notes.append(f"config.pbtxt asks for a GPU, but the server was told to use {server_device}")
+        if kind == "KIND_CPU" or server_device.startswith("cpu") or not (has_gpu or kind == "KIND_GPU"):
+            cpus += ["cpu"] * count
+        elif group.gpus or server_device == "auto":
+            gpus += [f"cuda:{number}" for number in group.gpus or range(count_gpus() if has_gpu else 1)] * count
+        else:
+            gpus += [server_device] * count
+    if cpus and gpus:
+        notes.append("config.pbtxt: its CPU instances are left out, since a model runs on one kind of device")
+    return gpus or cpus or ["auto"]
+
+
+def warnings(triton: TritonConfig, name: str) -> list[str]:
+    used = () if triton.HasField("ensemble_scheduling") else _SESSION_PARAMETERS
+    ignored = ignored_fields(triton)
+    ignored += [f"the parameter {quote(key)}" for key in sorted(triton.parameters) if used and key not in used]
+    renamed = [f"config.pbtxt has the name {quote(triton.name)}, but the folder's is used"]
+    return [f"config.pbtxt: {field} has no effect" for field in ignored] + renamed * (triton.name not in ("", name))
+
+
+def _parameters(triton: TritonConfig) -> dict[str, int]:
+    numbers = {}
+    for key in _SESSION_PARAMETERS.keys() & set(() if triton.HasField("ensemble_scheduling") else triton.parameters):
+        text = triton.parameters[key].string_value.strip().lower()
+        text = {"true": "1", "on": "1", "false": "0", "off": "0"}.get(text, text)
+        if not (text.isascii() and text.isdigit() and len(text) < 4):
+            raise LoadError(f"config.pbtxt: the parameter {key} should be a number from 0 to 999, got {quote(text)}")
+        numbers[key] = int(text)
+    return numbers
+
+
+def _sequence(batching: Any) -> SequenceConfig:
+    for state in batching.state:
+        if -1 in state.dims and any(math.prod(initial.dims) for initial in state.initial_state):
+            raise LoadError(
+                f"config.pbtxt gives {quote(state.input_name)} an initial_state, "
+                "but in jitney a state of variable size starts empty"
+            )
+    idle = {"idle_seconds": batching.max_sequence_idle_microseconds / 1e6}
+    # Not validated, since Triton allows a sequence model with no state.
+    return SequenceConfig.model_construct(
+        state={state.input_name: state.output_name for state in batching.state},
+        **(idle if batching.max_sequence_idle_microseconds else {}),
+    )

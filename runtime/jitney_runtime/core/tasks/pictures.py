@@ -1,0 +1,117 @@
+"""Picture files to upright RGB pixels, packed for ResizeNormalize."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jitney_runtime.audit.samples import Packed, Style
+from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+# Not everything that Pillow reads: some of its other formats start programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+# One request's pictures together may have this many times the limit on one.
+PICTURES_AT_THE_LIMIT = 3
+# A PNG's comments are compressed, so a tiny file can hold far more of them than of pixels.
+MAX_TEXT_BYTES = 2**27
+# On a GPU, a batch of more pixels than this is cut short, and one larger picture runs outside the buckets.
+BUCKET_BYTES = 2**26
+ORIENTATION_TAG = 0x0112
+_TURNS = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
+
+
+@dataclass(frozen=True)
+class PictureReader:
+    pixels: str  # the inputs' names
+    table: str
+
+    def read(self, files: Sequence[bytes], max_megapixels: float) -> list[Tensors]:
+        """Every size is checked before any picture is decoded."""
+        total, limit, text_bytes = 0.0, PICTURES_AT_THE_LIMIT * max_megapixels, _TextBudget()
+        for position, file in enumerate(files):
+            with _opened(file, position, text_bytes) as picture:
+                width, height = picture.size
+            if width * height > max_megapixels * 1e6:
+                raise TooLargeError(
+                    f"picture {position} is {width}x{height}, and the limit is {max_megapixels:g} megapixels"
+                )
+            total += width * height / 1e6
+        if total > limit:
+            raise TooLargeError(
+                f"the pictures have {total:g} megapixels in all, and the limit is {limit:g}; send fewer"
+            )
+        tensors, text_bytes = [], _TextBudget()
+        for position, file in enumerate(files):
+            with _opened(file, position, text_bytes) as picture:
+                tensors.append(self._pack([_upright_rgb(picture)]))
+        return tensors
+
+    @property
+    def packed(self) -> Packed:
+        return Packed(self.table, (self.pixels,), self._sample, BUCKET_BYTES)
+
+    def _sample(self, rows: int, style: Style, random: np.random.Generator) -> Tensors:
+        darkest, lightest = {"large": (255, 255), "zero": (0, 0)}.get(style, (0, 255))
+        sizes = random.integers(200, 300, (rows, 2))
+        return self._pack([random.integers(darkest, lightest, (*size, 3), np.uint8, endpoint=True) for size in sizes])
+
+    def _pack(self, pictures: Sequence[Array]) -> Tensors:
+        offsets = np.cumsum([0, *(each.size for each in pictures)])
+        table = [(offset, *each.shape[:2]) for offset, each in zip(offsets, pictures, strict=False)]
+        pixels = pictures[0].ravel() if len(pictures) == 1 else np.concatenate([each.ravel() for each in pictures])
+        return {self.pixels: pixels, self.table: np.array(table, np.int64)}
+
+
+def _upright_rgb(picture: "Image.Image") -> Array:
+    from PIL import Image
+
+    picture.load()
+    picture.info.pop("transparency", None)
+    # Only this tag is read: cameras' other tags are often malformed, and a picture with unreadable ones is still good.
+    orientation = None
+    with suppress(Exception):
+        orientation = picture.getexif().get(ORIENTATION_TAG)
+    if orientation in _TURNS:
+        picture = picture.transpose(Image.Transpose[_TURNS[orientation]])
+    if picture.mode.startswith("I"):
+        # Pillow's own conversion would clip 16 bits to 255, and leave the picture white.
+        grey = ((np.asarray(picture).astype(np.int32).clip(0, 65535) + 128) // 257).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=2)
+    if picture.mode == "F":
+        raise ValueError("floating-point pixels have no agreed range")
+    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+class _TextBudget:
+    left = MAX_TEXT_BYTES
+
+
+@contextmanager
+def _opened(file: bytes, position: int, budget: _TextBudget) -> Iterator["Image.Image"]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(file), formats=FORMATS) as picture:
+            yield picture
+            budget.left -= sum(len(value) for value in picture.info.values() if isinstance(value, str | bytes))
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(f"picture {position} is far over the limit on megapixels") from error
+    except UnidentifiedImageError as error:
+        raise InvalidRequestError(
+            f"picture {position} is not one of {', '.join(FORMATS)}; with curl, send it with --data-binary, not -d"
+        ) from error
+    except Exception as error:  # a damaged file can raise almost anything inside a decoder
+        raise InvalidRequestError(f"picture {position} cannot be decoded: {shorten(str(error), 200)}") from error
+    if budget.left < 0:
+        raise TooLargeError(f"the pictures' metadata inflates to more than the limit of {MAX_TEXT_BYTES} bytes")

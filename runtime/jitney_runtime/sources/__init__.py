@@ -1,0 +1,1 @@
+"""Folders, the hub and stores, as local files."""

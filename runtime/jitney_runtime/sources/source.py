@@ -1,0 +1,72 @@
+"""Where one version of a model is, and the files that describe it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jitney_runtime.config.overrides import Overrides
+from jitney_runtime.core.errors import LoadError
+
+YAML_FILES = ("model.yaml", "model.yml")
+SETTINGS_FILES = (*YAML_FILES, "config.pbtxt")
+SIDE_FILES = (
+    *SETTINGS_FILES,
+    "labels.txt",
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    version: str
+    path: Path  # the .onnx file, or the model's folder if it has none
+    folder: Path | None = None  # where model.yaml and labels.txt would be
+    problem: str | None = None  # why it cannot be loaded, if that is already known
+    address: str | None = None  # the hf:// or s3:// address that it comes from
+    overrides: Overrides = ()  # from --set
+
+    @property
+    def folders(self) -> list[Path]:
+        """A file in the version's own folder takes the place of the model's."""
+        if self.folder is None:
+            return []
+        own = self.folder / self.version
+        return [own, self.folder] if self.path.is_relative_to(own) else [self.folder]
+
+    def side_file(self, *names: str) -> Path | None:
+        for folder in self.folders:
+            found = [entry for entry in entries(folder) if entry.name.lower() in names]
+            if len(found) > 1:
+                raise LoadError(f"{folder} holds both {found[0].name} and {found[1].name}; keep one")
+            if found:
+                return found[0]
+        return None
+
+    def read_json(self, name: str) -> Any:
+        """A JSON file that describes the model, or None if there is none."""
+        path = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+        try:
+            return path and json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise LoadError(f"cannot read {path}: {error}") from error
+
+    def files(self) -> list[Path]:
+        """What a load may read, but for the files that the graph or config.pbtxt name."""
+        found = [] if self.path == self.folder else [self.path]
+        for folder in self.folders:
+            found += [entry for entry in entries(folder) if entry.name.lower() in SIDE_FILES]
+            found += [path for inner in ("1_Pooling", "samples", "warmup") for path in folder.glob(f"{inner}/[!.]*")]
+        return found
+
+
+def entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "lost+found")

@@ -1,1 +1,0 @@
-"""Triton's config.pbtxt."""

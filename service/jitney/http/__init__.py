@@ -1,0 +1,1 @@
+"""The HTTP transport: bytes in, bytes out."""

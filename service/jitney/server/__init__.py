@@ -1,0 +1,1 @@
+"""Sockets, signals and the drain; and the application, for those who bring their own."""

@@ -1,0 +1,78 @@
+"""The FastAPI application."""
+
+import os
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from jitney import __version__
+from jitney.http import oip_routes, repository_routes, task_routes
+from jitney.http.calls import as_response
+from jitney.http.guard import Guard
+from jitney.http.openapi import complete_document
+from jitney.serving.failures import classify, error_reply, message_of
+from jitney.serving.service import Service
+from jitney.settings import Settings
+from jitney.telemetry.metrics import registry_for
+from jitney_runtime.core.errors import JitneyError, LoadError, quote
+
+_FOR_THE_SERVER = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
+
+
+def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
+    """Load `models` and return an ordinary FastAPI application that serves them.
+
+    `settings` are `jitney serve`'s flags, spelled with underscores. Raises LoadError if no model loads.
+    """
+    service = Service([*map(os.fspath, models)], Settings(**settings))  # type: ignore[arg-type]
+    if given := _FOR_THE_SERVER & settings.keys():
+        raise ValueError(f"{min(given)} is a setting of `jitney serve` only, since create_app opens no socket")
+    service.keeper.load_all()
+    entries = service.repository.entries
+    if entries and not service.repository.engines and not service.settings.watch:
+        raise LoadError("; ".join(str(entry.failure) for entry in entries))
+    return build_app(service)
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="jitney",
+        version=__version__,
+        redoc_url=None,
+        exception_handlers={
+            JitneyError: _on_error,
+            ClientDisconnect: _on_error,
+            Exception: _on_error,
+            HTTPException: _on_http_error,
+        },
+    )
+    oip_routes.add_routes(app.router, service)
+    repository_routes.add_routes(app.router, service)
+    task_routes.add_routes(app.router, service)
+    app.add_middleware(Guard, service=service)
+    registry = registry_for(service)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    complete_document(app, service)
+    return app
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    return as_response(error_reply(classify(error).status, message_of(error)))
+
+
+async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}: {request.method} {quote(request.scope['path'])}; /docs lists the routes"
+    response = as_response(error_reply(error.status_code, message))
+    response.headers.update(error.headers or {})
+    return response
