@@ -7,12 +7,13 @@ EXTRAS := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc service/csrc -type f)
 TOOLS := $(CURDIR)/build/tools
+PROTOS := runtime/jitney_runtime/core/protos
 DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check setup
+.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check protos setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
@@ -49,6 +50,9 @@ bench: setup
 # DEVICE=standin runs the GPU path on tests/standin, whose first build needs the network.
 gpu-check:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu.check --device $(DEVICE)
+
+protos: setup
+	$(BIN)/python -m grpc_tools.protoc -I$(PROTOS) --descriptor_set_out=$(PROTOS)/descriptors.binpb --include_imports inference.proto
 
 setup: $(VENV)/installed-dev
 

@@ -15,9 +15,9 @@ from PIL import Image
 from benchmarks import workloads
 from benchmarks.paths import BUILD, ROOT
 from jitney_runtime.batching.engine import GraphEngine
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.loading.load import load
+from jitney_runtime.loading.load import Host, load
 from jitney_runtime.sources.source import Source
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -52,7 +52,7 @@ def open_engine(model: Path, precision: str, samples: list[Tensors], device: str
         # Any error is accepted, so that it can be shown.
         tolerance = "" if precision == "fp32" else "precision_tolerance: 100"
         (folder / "model.yaml").write_text(f"precision: {precision}\nbatching: {{max_rows: {ROWS}}}\n{tolerance}")
-        engine = load(Source(model.stem, "1", model, folder), LoadOptions(device, with_task=False))
+        engine = load(Source(model.stem, "1", model, folder), Options(device=device, threads=1), Host(with_task=False))
     assert isinstance(engine, GraphEngine)
     return engine
 
@@ -68,10 +68,11 @@ def compare(name: str, model: Path, samples: list[Tensors], device: str) -> None
             (answers[precision],) = engine.batcher.runner.run(unseen).values()
             seconds[precision].append(time.perf_counter() - started)
     for precision, engine in engines.items():
+        verdict = engine.description.verdict
         own, base = (statistics.median(seconds[each]) for each in (precision, "fp32"))
         error = np.linalg.norm(answers[precision] - answers["fp32"]) / np.linalg.norm(answers["fp32"])
         print(
-            f"| {name} | {precision} | {ROWS / own:.1f} | {base / own:.2f} | {error:.3%} | {engine.report.verdict} |",
+            f"| {name} | {precision} | {ROWS / own:.1f} | {base / own:.2f} | {error:.3%} | {verdict} |",
             flush=True,
         )
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from itertools import count, product
 
 from jitney_runtime.batching.costs import CostModel
-from jitney_runtime.batching.policy import DEFAULT_PRIORITY, BatchLimits, Policy, QueueLimits, Ticket
+from jitney_runtime.batching.policy import Policy, Ticket
 from jitney_runtime.core.errors import OverloadedError
+from jitney_runtime.core.limits import DEFAULT_PRIORITY, BatchLimits, QueueLimits
 
 MAX_ROWS = 64
 MEDIAN_LENGTH = 14

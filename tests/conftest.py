@@ -26,7 +26,7 @@ def lane(request):
 @pytest.fixture
 def open_engine(tmp_path):
     """Loads a graph, with an optional model.yaml, and closes it after the test."""
-    from jitney_runtime.config.options import LoadOptions
+    from jitney_runtime.config.options import Options
     from jitney_runtime.loading.load import load
     from jitney_runtime.repository.catalog import find_sources
 
@@ -34,7 +34,7 @@ def open_engine(tmp_path):
 
     def open_one(graph, config=None, device="cpu", **options):
         folder = save(tmp_path / f"model{len(list(tmp_path.iterdir()))}", graph, config)
-        engines.append(load(find_sources([folder])[0], LoadOptions(device, **options)))
+        engines.append(load(find_sources([folder])[0], Options(device=device, **{"threads": 1} | options)))
         return engines[-1]
 
     yield open_one

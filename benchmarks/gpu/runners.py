@@ -19,7 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.gpu.kernels import report
 from jitney_runtime.audit.trials import require_same
 from jitney_runtime.batching.engine import GraphEngine
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
 from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 
@@ -72,7 +72,7 @@ def compare(model: onnx.ModelProto, config: str, device: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder, "model.onnx"))
         Path(folder, "model.yaml").write_text(f"{config}\nbatching: {{max_rows: {max(BATCHES)}}}")
-        engine = load(find_sources([Path(folder)])[0], LoadOptions(device))
+        engine = load(find_sources([Path(folder)])[0], Options(device=device, threads=1))
     assert isinstance(engine, GraphEngine)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -83,7 +83,9 @@ def compare(model: onnx.ModelProto, config: str, device: str) -> str:
     runner, seconds, results = engine.batcher.runner, 0.2 if device == "cuda" else 0.03, []
     for rows in BATCHES:
         inputs = {
-            "x": np.random.default_rng(rows).random((rows, *(engine.signature.inputs["x"].shape or ())[1:]), "f4")
+            "x": np.random.default_rng(rows).random(
+                (rows, *(engine.description.signature.inputs["x"].shape or ())[1:]), "f4"
+            )
         }
         require_same(
             {"y": stock.run(None, inputs)[0]},

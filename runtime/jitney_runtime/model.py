@@ -6,13 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitney_runtime.batching.engine import Engine
-from jitney_runtime.config.options import LoadOptions
-from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.config.options import Options
 from jitney_runtime.core.datatypes import BYTES, Array, Tensors
+from jitney_runtime.core.engine import Engine, infer
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote, quote_all
 from jitney_runtime.core.request import Request
-from jitney_runtime.loading.load import load
+from jitney_runtime.loading.load import Host, load
 from jitney_runtime.repository.catalog import find_sources
 
 
@@ -24,7 +23,7 @@ class Model:
 
     @property
     def name(self) -> str:
-        return self._engine.report.name
+        return self._engine.description.name
 
     async def infer(
         self,
@@ -40,10 +39,11 @@ class Model:
         if priority < 0 or (timeout is not None and not timeout >= 0):
             raise InvalidRequestError(f"priority and timeout cannot be negative, got {priority} and {timeout}")
         arrays = {name: self._as_array(name, value) for name, value in inputs.items()}
-        return await self._engine.infer(Request(arrays, priority, timeout, sequence_id, sequence_start, sequence_end))
+        request = Request([arrays], priority, timeout, sequence_id, sequence_start, sequence_end)
+        return (await infer(self._engine, request))[0]
 
     def close(self) -> None:
-        """Fail the requests that still wait, and stop the model's threads."""
+        """Fail the requests that still wait, and wait for those that run."""
         self._engine.close()
 
     def __enter__(self) -> "Model":
@@ -53,7 +53,7 @@ class Model:
         self.close()
 
     def _as_array(self, name: str, value: ArrayLike) -> Array:
-        if self._engine.signature.input(name).datatype is not BYTES:
+        if self._engine.description.signature.input(name).datatype is not BYTES:
             return np.asarray(value)
         texts = np.asarray(value, dtype=object)
         if wrong := {type(text).__name__ for text in texts.flat if not isinstance(text, str)}:
@@ -68,4 +68,6 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto", threads: i
     sources = find_sources([os.fspath(path)])
     if len(sources) > 1:
         raise LoadError(f"{path} holds several models ({quote_all(each.name for each in sources)}); name one of them")
-    return Model(load(sources[0], LoadOptions(device, threads or usable_cores(), with_task=False)))
+    # Unvalidated, so that a bad device raises as `find_device` words it.
+    options = Options().model_copy(update={"device": device, "threads": threads})
+    return Model(load(sources[0], options, Host(with_task=False)))

@@ -1,108 +1,57 @@
-"""The server's settings. Each is a flag of `jitney serve`, and a JITNEY_* environment variable."""
+"""The server's settings. Each one's flag, JITNEY_* variable and row in the manual come from here."""
 
 import json
 import os
 import shlex
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from jitney_runtime.batching.batcher import Watch
-from jitney_runtime.batching.execute import Shortage
-from jitney_runtime.batching.policy import QueueLimits
-from jitney_runtime.config.model_yaml import DeviceName
-from jitney_runtime.config.options import LoadOptions, default_cache_folder
-from jitney_runtime.config.overrides import Overrides, check_override
-from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.config.options import Options, setting
+
+_KEYS, _TLS = "security.md#keys", "security.md#tls"
 
 
-def _gather_overrides(given: object) -> object:
-    """The variable holds words, as a command line does. Flags go over it key by key, and do not hide the rest."""
-    if isinstance(given, Mapping):
-        given = [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in given.items()]
-    words = shlex.split(given) if isinstance(given, str) else given
-    if not isinstance(words, list | tuple):
-        return words
-    return [*(word for word in shlex.split(os.environ.get("JITNEY_SET", "")) if word not in words), *words]
+class Settings(BaseSettings, Options):
+    model_config = SettingsConfigDict(env_prefix="JITNEY_", env_ignore_empty=True, enable_decoding=False)
 
+    host: str = setting("127.0.0.1", "Address to listen on.")
+    port: int = setting(8000, "Port to listen on; 0 takes a free one.", ge=0, le=65535)
+    grpc_port: int | None = setting(None, "Also serve gRPC, on this port.", see="grpc.md", ge=0, le=65535)
+    api_key: SecretStr | None = setting(None, "Require `Authorization: Bearer` with this key.", see=_KEYS)
+    api_key_file: Path | None = setting(None, "A file of API keys, one a line.", see=_KEYS)
+    admin_key: SecretStr | None = setting(None, "Allow loading and unloading, with this key.", see=_KEYS)
+    admin_key_file: Path | None = setting(None, "A file of admin keys, one a line.", see=_KEYS)
+    tls_cert_file: Path | None = setting(None, "Serve TLS with this certificate chain, in PEM.", see=_TLS)
+    tls_key_file: Path | None = setting(None, "The certificate's private key, in PEM.", see=_TLS)
+    max_body_bytes: int = setting(2**26, "Largest body, after decompression.", ge=1)
+    max_total_body_bytes: int = setting(2**29, "Most bytes of bodies not yet decoded.", ge=1)
+    max_upload_seconds: float = setting(60, "Longest time from a request's first byte to its last.", gt=0)
+    max_json_depth: int = setting(64, "Deepest nesting in a JSON body.", ge=4, le=256)
+    max_instances: int = setting(10_000, "Most rows, texts or pictures in a request to /v1 or /rerank.", ge=1)
+    max_picture_megapixels: float = setting(100, "Largest picture.", gt=0, le=170)
+    drain_seconds: float = setting(1, "After SIGTERM, how long to keep serving while readiness fails.", ge=0)
+    shutdown_seconds: float = setting(25, "After that, how long requests have to finish.", ge=0)
+    fast_lane: bool = setting(True, "Answer plain infer requests without going through FastAPI.")
+    access_log: bool = setting(False, "Log every inference request, not only failures.")
+    otlp_endpoint: str | None = setting(None, "Send spans to this collector, by OTLP over HTTP.", see="#tracing")
+    triton_metrics: bool = setting(False, "Also report Triton's nv_* metrics.", see="#metrics")
 
-def _check_overrides(overrides: Overrides) -> Overrides:
-    return tuple(map(check_override, overrides))
+    @property
+    def models_may_come(self) -> bool:
+        """Whether a server with no model yet should wait for one."""
+        return self.watch or self.admin_key is not None or self.admin_key_file is not None
 
-
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="JITNEY_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
-
-    host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535, description="Port to listen on; 0 takes a free one.")] = 8000
-    grpc_port: Annotated[int | None, Field(ge=0, le=65535, description="Also serve gRPC, on this port.")] = None
-    api_key: Annotated[SecretStr | None, Field(description="Require `Authorization: Bearer` with this key.")] = None
-    api_key_file: Annotated[Path | None, Field(description="A file of API keys, one a line.")] = None
-    admin_key: Annotated[SecretStr | None, Field(description="Allow loading and unloading, with this key.")] = None
-    admin_key_file: Annotated[Path | None, Field(description="A file of admin keys, one a line.")] = None
-    tls_cert_file: Annotated[Path | None, Field(description="Serve TLS with this certificate chain, in PEM.")] = None
-    tls_key_file: Annotated[Path | None, Field(description="The certificate's private key, in PEM.")] = None
-    watch: Annotated[bool, Field(description="Pick up new, changed and removed models.")] = False
-    watch_seconds: Annotated[float, Field(ge=0.01, description="Time between looks for changes.")] = 2
-    cache_folder: Annotated[Path, Field(description="For downloads from stores, and copies of external weights.")] = (
-        default_cache_folder()
-    )
-    otlp_endpoint: Annotated[str | None, Field(description="Send spans to this collector, by OTLP over HTTP.")] = None
-    triton_metrics: Annotated[bool, Field(description="Also report Triton's nv_* metrics.")] = False
-    device: Annotated[DeviceName, Field(description="auto, cpu, cuda or cuda:N.")] = "auto"
-    threads: Annotated[
-        int | None, Field(ge=1, le=1024, description="CPU threads, shared among the models; by default, one a core.")
-    ] = None
-    set: Annotated[
-        Overrides,
-        NoDecode,
-        BeforeValidator(_gather_overrides),
-        AfterValidator(_check_overrides),
-        Field(description="Set a key of model.yaml for every model, such as batching.max_rows=8. May be repeated."),
-    ] = ()
-    drain_seconds: Annotated[
-        float, Field(ge=0, description="After SIGTERM, how long to keep serving while readiness fails.")
-    ] = 1
-    shutdown_seconds: Annotated[float, Field(ge=0, description="After that, how long requests have to finish.")] = 25
-    fast_lane: Annotated[bool, Field(description="Answer plain infer requests without going through FastAPI.")] = True
-    access_log: Annotated[bool, Field(description="Log every request, not only failures.")] = False
-    max_body_bytes: Annotated[int, Field(ge=1, description="Largest body, after decompression.")] = 64 * 2**20
-    max_total_body_bytes: Annotated[int, Field(ge=1, description="Most bytes of bodies not yet decoded.")] = 512 * 2**20
-    max_upload_seconds: Annotated[float, Field(gt=0, description="Longest time for a request to arrive.")] = 60
-    max_json_depth: Annotated[int, Field(ge=4, le=256, description="Deepest nesting in a JSON body.")] = 64
-    max_instances: Annotated[int, Field(ge=1, description="Most rows, texts or pictures in one request.")] = 10_000
-    max_picture_megapixels: Annotated[float, Field(gt=0, le=170, description="Largest picture.")] = 100
-    max_queue_requests: Annotated[int, Field(ge=1, description="Most requests waiting for one model.")] = (
-        QueueLimits.max_requests
-    )
-    max_queue_rows: Annotated[int, Field(ge=1, description="Most rows waiting for one model.")] = QueueLimits.max_rows
-    max_queue_bytes: Annotated[int, Field(ge=1, description="Most bytes waiting for one model.")] = (
-        QueueLimits.max_bytes
-    )
-    max_queue_seconds: Annotated[float, Field(gt=0, description="Longest predicted wait in a long queue.")] = (
-        QueueLimits.max_seconds
-    )
-    max_run_seconds: Annotated[float, Field(gt=0, description="A run that takes longer fails liveness.")] = (
-        Watch.max_run_seconds
-    )
-    memory_reserve_bytes: Annotated[
-        int, Field(ge=0, description="Memory that loading must leave free on a device.")
-    ] = LoadOptions.memory_reserve
-    report_folder: Annotated[Path, Field(description="Where reports of running out of memory go.")] = Path(
-        tempfile.gettempdir(), "jitney-reports"
-    )
-
-    def load_options(self, on_shortage: Callable[[str, Shortage], None]) -> LoadOptions:
-        queue = QueueLimits(self.max_queue_requests, self.max_queue_rows, self.max_queue_bytes, self.max_queue_seconds)
-        return LoadOptions(
-            self.device,
-            self.threads or usable_cores(),
-            queue,
-            self.memory_reserve_bytes,
-            Watch(self.max_run_seconds, on_shortage),
-            self.cache_folder,
-        )
+    @field_validator("set", mode="before")
+    @classmethod
+    def _gather_overrides(cls, given: Any) -> Any:
+        """The variable holds words, as a command line does. Flags go over it key by key, and do not hide the rest."""
+        if isinstance(given, Mapping):
+            given = [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in given.items()]
+        words = shlex.split(given) if isinstance(given, str) else given
+        if not isinstance(words, list | tuple):
+            return words
+        return [*(word for word in shlex.split(os.environ.get("JITNEY_SET", "")) if word not in words), *words]

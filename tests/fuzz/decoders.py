@@ -13,8 +13,7 @@ import numpy as np
 
 from jitney.protocols import compression
 from jitney.protocols.embeddings import EmbeddingsDecoder
-from jitney.protocols.grpc_infer import GrpcDecoder, parse
-from jitney.protocols.grpc_messages import messages
+from jitney.protocols.grpc_infer import GrpcDecoder
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.oip_request import JSON_LENGTH
 from jitney.protocols.predict import PredictDecoder
@@ -22,6 +21,7 @@ from jitney.protocols.rerank import RerankDecoder
 from jitney.protocols.wire import QUERY
 from jitney.serving.failures import classify
 from jitney.settings import Settings
+from jitney_runtime.core.messages import messages
 from tests.fuzz.models import save_models
 from tests.support.engines import loaded
 from tests.support.servers import DTYPES, binary_body, body_of, raw_bytes
@@ -31,16 +31,16 @@ def targets(folder):
     """Each is a function of a body, with a valid body to start from."""
     settings, task_bodies = Settings(max_picture_megapixels=1), save_models(folder)
     for engine in loaded(folder).engines:
-        name = engine.report.name
+        name = engine.description.name
 
         def reading(wire_format, prepare=lambda body: (body, {}), engine=engine):
-            decoder = wire_format(engine, settings)
+            decoder = wire_format(engine.description, settings)
 
             def read(body):
                 body, headers = prepare(body)
-                decoded = decoder.decode(body, {QUERY: b"", **headers})
-                for request in decoded.requests:
-                    decoded.engine.intake.accept(request.inputs)
+                request = decoder.decode(body, {QUERY: b"", **headers}).request
+                for item in request.items:
+                    (engine.task_batcher if request.for_task else engine.batcher).intake.accept(item)
 
             return read
 
@@ -64,7 +64,7 @@ def targets(folder):
         ):
             message = messages.InferRequest(parameters={"priority": {"int64_param": 1}}, **given)
             yield (
-                reading(GrpcDecoder, lambda body: (parse(messages.InferRequest, body), {})),
+                reading(GrpcDecoder),
                 message.SerializeToString(),
             )
     yield lambda body: compression.decompress(body, b"gzip", 2**16), gzip.compress(b"{}")

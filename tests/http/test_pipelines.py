@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 from jitney_runtime import LoadError, OverloadedError
-from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.core.request import Request
 from tests.support import graphs
 from tests.support.engines import Watched, loaded, together
@@ -199,7 +198,7 @@ def test_nodes_in_any_order_are_traced_in_the_right_one(open_engine):
     nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in reversed(model.graph.node)]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
-    assert open_engine(model).report.verdict == "proved"
+    assert open_engine(model).description.verdict == "proved"
 
 
 def test_placement_keeps_unread_inputs_and_ignores_stale_inner_sizes(open_engine):
@@ -215,18 +214,20 @@ def test_a_burst_does_not_overfill_a_later_steps_queue(tmp_path):
     save(tmp_path / "spread", graph("(float[N, 1] x) => (float[N, 256] h) { h = Tile(x, k) }", k=[1, 256]))
     save(tmp_path / "slow", graph("(float[N, 256] h) => (float[N, 256] y) { y = Neg(h) }"))
     write(tmp_path, "both", [step("spread"), step("slow")])
-    repository = loaded(tmp_path, queue=QueueLimits(max_bytes=10 * 1024))
+    repository = loaded(tmp_path, max_queue_bytes=10 * 1024)
     slow, results = repository.entry("slow").engine, []
     runner = Watched(slow, gate_open=False)
 
     async def burst():
         for _ in range(100):
-            repository.entry("both").engine.submit(Request({"x": noise(1, 1)}), results.append)
+            repository.entry("both").engine.submit(
+                [Request([{"x": noise(1, 1)}])], lambda _, ended: results.extend(ended)
+            )
         await runner.started()
         runner.gate.set()
         while len(results) < 100:
             await asyncio.sleep(0.01)
 
     asyncio.run(burst())
-    assert 10 <= sum(isinstance(each, dict) for each in results) < 50
-    assert {type(each) for each in results} == {dict, OverloadedError}
+    assert 10 <= sum(isinstance(each, list) for each in results) < 50
+    assert {type(each) for each in results} == {list, OverloadedError}

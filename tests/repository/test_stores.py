@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from jitney_runtime import LoadError
+from jitney_runtime.repository.listings import choose_versions
 from jitney_runtime.sources.stores import Mirror
 from tests.support.graphs import plus
 from tests.support.peers import Minio
@@ -57,7 +58,7 @@ def test_a_prefix_is_watched_like_a_folder_and_an_outage_unloads_nothing(minio, 
 def test_a_failed_download_changes_no_file_and_a_lost_manifest_is_made_again(minio, tmp_path, monkeypatch):
     for name, value in minio.environment.items():
         monkeypatch.setenv(name, value)
-    mirror = Mirror("s3://bucket/whole", tmp_path)
+    mirror = Mirror("s3://bucket/whole", tmp_path, choose_versions)
 
     def upload(content):
         for name in ("model.yaml", "labels.txt", "model.onnx"):

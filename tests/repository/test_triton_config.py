@@ -10,11 +10,10 @@ from onnxruntime import ExecutionMode
 from tritonclient.grpc import model_config_pb2
 
 from jitney_runtime import ExpiredError, OverloadedError
-from jitney_runtime.config.triton_schema import ENUMS, MESSAGES
 from jitney_runtime.config.triton_settings import instance_devices
-from jitney_runtime.core.messages import build_messages
+from jitney_runtime.core.messages import messages
 from jitney_runtime.core.request import Request
-from tests.support.engines import Watched, loaded, together
+from tests.support.engines import Watched, answer_of, loaded, together
 from tests.support.graphs import graph, lookup, noise, plus, save
 from tests.support.servers import body_of, serving
 from tests.support.traffic import added
@@ -50,9 +49,7 @@ def test_the_schema_is_tritons():
             for field in message.fields
         }
 
-    assert layout(build_messages(MESSAGES, ENUMS).ModelConfig.DESCRIPTOR) == layout(
-        model_config_pb2.ModelConfig.DESCRIPTOR
-    )
+    assert layout(messages.ModelConfig.DESCRIPTOR) == layout(model_config_pb2.ModelConfig.DESCRIPTOR)
 
 
 def test_a_repository_with_other_backends_serves_the_rest(tmp_path):
@@ -78,7 +75,7 @@ def test_a_repository_with_other_backends_serves_the_rest(tmp_path):
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(entry_of):
-    assert entry_of("\ufeff\r\n" + USUAL.replace("\n", "\r\n")).engine.report.limits.max_rows == 8
+    assert entry_of("\ufeff\r\n" + USUAL.replace("\n", "\r\n")).engine.description.limits.max_rows == 8
 
 
 @pytest.mark.parametrize(
@@ -104,7 +101,7 @@ def test_a_wrong_or_unsupported_field_is_named(entry_of, config, words):
 
 def test_a_tuning_field_that_we_lack_is_a_warning(entry_of):
     extra = 'response_cache { enable: true } parameters { key: "odd" value { string_value: "1" } }'
-    assert entry_of(USUAL + extra).engine.report.notes == [
+    assert entry_of(USUAL + extra).engine.description.notes == [
         "config.pbtxt: response_cache has no effect",
         'config.pbtxt: the parameter "odd" has no effect',
     ]
@@ -119,7 +116,7 @@ def test_reshape_is_between_the_caller_and_the_model(entry_of):
     ).engine
     answers = together(engine, [{"x": np.float32([[1, 2, 3, 4]])}, {"x": np.ones((2, 4), "f4")}])
     assert [each["y"].tolist() for each in answers] == [[[10]], [[4], [4]]]
-    assert engine.stats.batch_rows.count == 1
+    assert engine.snapshot().stats.batch_rows.count == 1
 
 
 def test_batches_have_the_preferred_size_and_do_not_wait_for_more(entry_of):
@@ -128,7 +125,7 @@ def test_batches_have_the_preferred_size_and_do_not_wait_for_more(entry_of):
     ).engine
     runner = Watched(engine)
     together(engine, [ROW] * 7)
-    assert (runner.shapes("x"), engine.report.limits.max_delay) == ([(4, 4), (2, 4), (1, 4)], 0.05)
+    assert (runner.shapes("x"), engine.description.limits.max_delay) == ([(4, 4), (2, 4), (1, 4)], 0.05)
 
 
 def test_the_queue_policy_and_priorities_take_effect(entry_of):
@@ -138,11 +135,13 @@ def test_the_queue_policy_and_priorities_take_effect(entry_of):
     runner = Watched(engine, gate_open=False)
 
     async def fill():
-        first = asyncio.ensure_future(engine.infer(Request(ROW)))
+        first = asyncio.ensure_future(answer_of(engine, ROW))
         await runner.started()
-        waiting = asyncio.gather(*[engine.infer(Request(ROW, each)) for each in (0, 2, 9, 1)], return_exceptions=True)
+        waiting = asyncio.gather(
+            *[answer_of(engine, ROW, priority=each) for each in (0, 2, 9, 1)], return_exceptions=True
+        )
         await asyncio.sleep(0.01)
-        priorities = sorted(job.priority for job in engine.policy.waiting())
+        priorities = sorted(job.priority for job in engine.batcher.policy.waiting())
         results = await waiting
         runner.gate.set()
         await first
@@ -161,9 +160,9 @@ def test_session_parameters_take_effect(entry_of):
 
 
 def test_an_instance_count_is_for_each_gpu(entry_of):
-    assert entry_of(USUAL + "instance_group { count: 2 kind: KIND_CPU }").engine.report.device == "cpu, cpu"
+    assert entry_of(USUAL + "instance_group { count: 2 kind: KIND_CPU }").engine.description.device == "cpu, cpu"
     config = model_config_pb2.ModelConfig(instance_group=[{"count": 2, "kind": "KIND_GPU", "gpus": [0, 2]}])
-    assert sorted(instance_devices(config, "cuda:0", [])) == ["cuda:0", "cuda:0", "cuda:2", "cuda:2"]
+    assert sorted(instance_devices(config, "cuda:0", lambda: 3, [])) == ["cuda:0", "cuda:0", "cuda:2", "cuda:2"]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,7 @@ def test_warm_up_requests_are_run(tmp_path, data, works):
     (tmp_path / "m" / "warmup").mkdir()
     np.int64([1, 99]).tofile(tmp_path / "m" / "warmup" / "ids")
     entry = loaded(tmp_path).entry("m")
-    assert 'warmed up with "w"' in str(entry.engine.report.notes) if works else "99" in entry.failure
+    assert 'warmed up with "w"' in str(entry.engine.description.notes) if works else "99" in entry.failure
 
 
 def test_implicit_state_is_kept(entry_of):
@@ -186,7 +185,7 @@ def test_implicit_state_is_kept(entry_of):
         sequence_batching { state { input_name: "s" output_name: "t" data_type: TYPE_FP32 dims: 1 } }""",
         model,
     ).engine
-    steps = [Request({"x": np.ones((1, 1), "f4")}, sequence_id=1, sequence_start=not at) for at in range(3)]
+    steps = [Request([{"x": np.ones((1, 1), "f4")}], sequence_id=1, sequence_start=not at) for at in range(3)]
     assert [each["y"].item() for each in together(engine, steps)] == [1, 2, 3]
 
 
@@ -195,6 +194,6 @@ def test_model_yaml_wins_and_a_folder_may_hold_the_weights(tmp_path):
     onnx.save(plus(1), inner / "model.onnx", save_as_external_data=True, size_threshold=0)
     (tmp_path / "m" / "config.pbtxt").write_text(USUAL)
     (tmp_path / "m" / "model.yaml").write_text("batching: {max_rows: 3}")
-    assert loaded(tmp_path).entry("m").engine.report.limits.max_rows == 3
+    assert loaded(tmp_path).entry("m").engine.description.limits.max_rows == 3
     (tmp_path / "m" / "model.yaml").write_text("batching: {max_delay_ms: 1}")
-    assert loaded(tmp_path).entry("m").engine.report.limits.max_rows == 8
+    assert loaded(tmp_path).entry("m").engine.description.limits.max_rows == 8

@@ -59,7 +59,7 @@ def refuses(attempt, inputs, error):
 @pytest.mark.parametrize("name", CASES)
 def test_bounds_refuse_exactly_what_the_cpu_does(name):
     model, make_inputs = CASES[name]
-    bounds, on_cpu = find_bounds(Graph(model, Path("model.onnx")), read_signature(model)), solo(model)
+    bounds, on_cpu = find_bounds(Graph(model, Path("model.onnx")), read_signature(model)).checked, solo(model)
     random, seen = np.random.default_rng(0), set()
     for _ in range(80):
         inputs = make_inputs(random)
@@ -76,7 +76,7 @@ def test_arithmetic_that_a_small_request_can_make_slow_is_kept_off_the_event_loo
         zero=0,
         one=1,
     )
-    (bound,) = find_bounds(Graph(model, Path("model.onnx")), read_signature(model))
+    (bound,) = find_bounds(Graph(model, Path("model.onnx")), read_signature(model)).checked
     assert not bound.is_quick({"n": np.array(10**9)})
     with pytest.raises(InvalidRequestError, match="index 9, which is out of range in a table of 9"):
         bound.check({"n": np.array(10)})

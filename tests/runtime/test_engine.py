@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import threading
 from unittest.mock import Mock
 
@@ -8,10 +7,9 @@ import pytest
 
 from jitney_runtime import DeviceError, ExpiredError, InvalidRequestError, JitneyError, OverloadedError, load_model
 from jitney_runtime.batching import batcher
-from jitney_runtime.batching.policy import QueueLimits
 from jitney_runtime.core.request import Request
 from tests.support import graphs
-from tests.support.engines import Watched, together
+from tests.support.engines import Watched, answer_of, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 from tests.support.servers import wait_for
 
@@ -47,13 +45,11 @@ def test_the_library_takes_text_as_str_only(tmp_path):
             asyncio.run(model.infer({"x": [b"abc"]}))
 
 
-def test_a_dropped_model_stops_its_threads(tmp_path):
-    before = set(threading.enumerate())
-    model = load_model(save(tmp_path / "mlp", graphs.mlp()), device="cpu")
-    (worker,) = set(threading.enumerate()) - before
-    del model
-    gc.collect()
-    wait_for(lambda: not worker.is_alive())
+def test_an_idle_model_has_no_thread(tmp_path):
+    with load_model(save(tmp_path / "busy", graphs.busy()), device="cpu") as model:
+        asyncio.run(model.infer({"steps": np.array(10)}))
+        assert any(thread.name == "jitney-work" for thread in threading.enumerate())
+        wait_for(lambda: all(thread.name != "jitney-work" for thread in threading.enumerate()))
 
 
 def test_no_run_exceeds_the_limit_and_a_large_request_is_split_and_rejoined(open_engine):
@@ -131,35 +127,40 @@ def test_callbacks_run_once_on_the_loop_and_not_after_cancel_or_inside_submit(op
     engine.batcher.may_run_inline = is_inline
     heard, tickets = [], []
 
-    def on_done(result):
-        heard.append((result["y"][0, 0], threading.current_thread()))
+    def on_done(places, results):
+        heard.append((results[0][0]["y"][0, 0], threading.current_thread()))
         if len(heard) == 1:
-            tickets[2].cancel()
+            tickets[0].cancel(2)
             raise RuntimeError("a caller's own fault")
 
     async def scenario():
-        tickets.extend(engine.submit(Request(row(value)), on_done) for value in range(5))
-        tickets[4].cancel()
+        tickets.append(engine.submit([Request([row(value)]) for value in range(5)], on_done))
+        tickets[0].cancel(4)
         assert not heard
-        await engine.infer(Request(row()))
-        tickets[0].cancel()
+        await answer_of(engine, row())
+        tickets[0].cancel(0)
 
     asyncio.run(scenario())
     assert heard == [(value, threading.current_thread()) for value in (0, 1, 3)]
 
 
 def test_waiting_requests_are_refused_expired_cancelled_or_run_by_priority(open_engine):
-    engine = open_engine(graphs.echo(), {"batching": {"max_rows": 1}}, queue=QueueLimits(max_rows=4))
+    engine = open_engine(graphs.echo(), {"batching": {"max_rows": 1}}, max_queue_rows=4)
     runner = Watched(engine, gate_open=False)
 
     async def scenario():
-        first = asyncio.ensure_future(engine.infer(Request(row(0))))
+        first = asyncio.ensure_future(answer_of(engine, row(0)))
         await runner.started()
-        requests = [Request(row(1)), Request(row(2), priority=1), Request(row(3)), Request(row(4), timeout=0.05)]
-        ordinary, urgent, dropped, late = (asyncio.ensure_future(engine.infer(each)) for each in requests)
+        requests = [
+            Request([row(1)]),
+            Request([row(2)], priority=1),
+            Request([row(3)]),
+            Request([row(4)], timeout=0.05),
+        ]
+        ordinary, urgent, dropped, late = (asyncio.ensure_future(answer_of(engine, each)) for each in requests)
         await asyncio.sleep(0)
         with pytest.raises(OverloadedError):
-            await engine.infer(Request(row(5)))
+            await answer_of(engine, row(5))
         with pytest.raises(ExpiredError):
             await late
         dropped.cancel()
@@ -172,7 +173,7 @@ def test_waiting_requests_are_refused_expired_cancelled_or_run_by_priority(open_
 
 
 def test_text_counts_against_the_queues_bytes(open_engine):
-    engine = open_engine(graphs.echo("BYTES", "[N]"), queue=QueueLimits(max_bytes=1000))
+    engine = open_engine(graphs.echo("BYTES", "[N]"), max_queue_bytes=1000)
     results = together(engine, [{"x": np.array(["a" * 2000], object)}] * 2)
     assert [type(result) for result in results] == [dict, OverloadedError]
 

@@ -38,13 +38,15 @@ def test_fused_attention_gives_the_same_answers_under_any_mask(mask, scaled):
 def test_a_gpu_keeps_the_fusion_and_gives_the_cpus_answers(open_engine, config):
     model = bert(table=512)
     engine = open_engine(model, config, "cuda")
-    assert "2 Attention" in engine.report.gpu.rewrites[0], engine.report.notes
+    assert "2 Attention" in engine.description.gpu.rewrites[0], engine.description.notes
     requests = [tokens(1 + length % 3, length, length) for length in (1, 16, 17, 100, 256, 300, 512)]
     requests[3]["attention_mask"][0, :70] = requests[4]["attention_mask"][0] = 0
     for inputs, answer in zip(requests, together(engine, requests), strict=True):
         is_real = inputs["attention_mask"].any(axis=1) if config else slice(None)
         assert_same(
-            {"y": answer["hidden"][is_real]}, {"y": solo(model)(inputs)["hidden"][is_real]}, engine.report.tolerance
+            {"y": answer["hidden"][is_real]},
+            {"y": solo(model)(inputs)["hidden"][is_real]},
+            engine.description.tolerance,
         )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from jitney_runtime import LoadError
 from jitney_runtime.config.model_yaml import read_config
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
 from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 from tests.support import graphs
@@ -19,7 +19,7 @@ def touch(root, *names):
 
 
 def load_folder(folder):
-    return load(find_sources([folder])[0], LoadOptions("cpu"))
+    return load(find_sources([folder])[0], Options(device="cpu", threads=1))
 
 
 def test_a_repository_holds_files_and_folders(tmp_path):
@@ -54,7 +54,7 @@ def test_each_model_fails_alone_with_its_reason_and_they_share_the_threads(tmp_p
     touch(tmp_path, "two/a.onnx", "two/b.onnx")
     (tmp_path / "cut.onnx").write_bytes(graphs.mlp().SerializeToString()[:100])
     repository = loaded(tmp_path, threads=15)
-    assert repository.entry("good").engine.report.threads == 2
+    assert repository.entry("good").engine.description.threads == 2
     reasons = {"stats": "rename", "'new\\nline'": "rename", "list": "sequence type", "strange": "NoSuchOp"}
     for name, words in (reasons | {"two": "2 .onnx files", "cut": "cut short"}).items():
         assert words in repository.entry(name).failure
@@ -65,7 +65,7 @@ def test_a_rewritten_graph_finds_its_external_weights(tmp_path):
     expected = solo(model)({"x": noise(1, 4)})
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0, location="weights")
     engine = load_folder(tmp_path)
-    assert "rewritten" in engine.report.reason
+    assert "rewritten" in engine.description.reason
     assert_same(together(engine, [{"x": noise(1, 4)}])[0], expected)
 
 
@@ -78,7 +78,7 @@ def test_side_files_saved_on_windows_read_like_clean_ones(tmp_path):
     folder = save(tmp_path / "m", graphs.mlp())
     (folder / "Labels.txt").write_bytes("\ufeffcat \r\n\r\nchien é\r\nsea lion\r\n\r\n".encode())
     (folder / "model.yml").write_bytes("\ufeff\r\ndevice: CPU\r\nsequence:\r\nbatching:\r\n  max_rows: 5\r\n".encode())
-    report = load_folder(folder).report
+    report = load_folder(folder).description
     assert (report.labels, report.limits.max_rows) == ({"y": ["cat", "chien é", "sea lion"]}, 5)
 
 

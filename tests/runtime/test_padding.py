@@ -63,7 +63,7 @@ def test_a_request_too_long_for_the_model_fails_alone(open_engine):
 def test_a_mask_that_is_ignored_earns_no_padding(open_engine, nodes):
     model = graph(f"(float[N, L] x, int64[N, L] mask) => (float[N, 1] y) {{ {nodes} }}", at1=[1])
     engine = open_engine(model)
-    assert "only equal lengths" in engine.report.notes[0]
+    assert "only equal lengths" in engine.description.notes[0]
     runner, requests = watch(engine), [{"x": noise(1, n), "mask": np.ones((1, n), "i8")} for n in LENGTHS]
     for inputs, answer in zip(requests, together(engine, requests), strict=True):
         assert_same(answer, solo(model)(inputs))
@@ -106,7 +106,7 @@ def test_padding_that_changes_answers_is_refused_unless_accepted(open_engine):
         open_engine(graphs.transformer(), left)
     assert (
         "depend on its neighbours"
-        in open_engine(graphs.transformer(), left | {"batching": {"enabled": True}}).report.notes[0]
+        in open_engine(graphs.transformer(), left | {"batching": {"enabled": True}}).description.notes[0]
     )
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from jitney_runtime import ExpiredError, OverloadedError
 from jitney_runtime.batching.costs import CostModel
-from jitney_runtime.batching.policy import FAIR_TURN, BatchLimits, Policy, QueueLimits, Ticket
+from jitney_runtime.batching.policy import FAIR_TURN, Policy, Ticket
+from jitney_runtime.core.limits import BatchLimits, QueueLimits
 
 LINEAR = [(1, 0.0011), (1000, 1.0)]
 FLAT = [(1, 0.01), (10_000, 0.011)]

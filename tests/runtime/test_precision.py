@@ -36,11 +36,11 @@ def test_a_converted_model_takes_and_gives_fp32_and_still_batches(open_engine, d
     engine = open_engine(WIDE, {"precision": precision}, device)
     runner, requests = Watched(engine), [{"x": noise(1, 128, seed=seed)} for seed in range(3)]
     answers = together(engine, [*requests, {"x": noise(1, 128) * 500}])
-    assert (engine.report.verdict, len(runner.runs)) == ("proved", 1)
+    assert (engine.description.verdict, len(runner.runs)) == ("proved", 1)
     for inputs, answer in zip(requests, answers, strict=False):
         assert answer["y"].dtype == np.float32
         assert 1e-5 < relative_error(answer["y"], solo(WIDE)(inputs)["y"]) < most
-    assert 1e-5 < engine.report.precision.error < most
+    assert 1e-5 < engine.description.precision.error < most
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -117,12 +117,12 @@ def test_a_task_runs_on_the_converted_graph(tmp_path, lane):
 @pytest.mark.parametrize("device", DEVICES)
 def test_tf32_is_off_unless_asked_for_and_is_reported(open_engine, device):
     plain, asked = (open_engine(WIDE, config, device) for config in (None, {"tf32": True}))
-    assert (plain.report.tf32, asked.report.tf32, bool(asked.report.notes)) == (
+    assert (plain.description.tf32, asked.description.tf32, bool(asked.description.notes)) == (
         False,
         device == "cuda",
         device == "cpu",
     )
-    assert asked.report.tolerance == (1e-2 if device == "cuda" else 1e-4)
+    assert asked.description.tolerance == (1e-2 if device == "cuda" else 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -146,4 +146,4 @@ def test_a_scaler_and_weights_listed_as_inputs_are_converted(open_engine, precis
     nodes = "s = ai.onnx.ml.Scaler<offset = [0.5], scale = [2.0]>(x)  y = MatMul(s, w)"
     model = graph(f"(float[N, 128] x, float[128, 8] w) => (float[N, 8] y) {{ {nodes} }}", w=noise(128, 8))
     engine = open_engine(model, {"precision": precision})
-    assert (list(engine.signature.inputs), engine.report.precision.error > 1e-5) == (["x"], True)
+    assert (list(engine.description.signature.inputs), engine.description.precision.error > 1e-5) == (["x"], True)

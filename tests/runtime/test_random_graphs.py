@@ -104,7 +104,7 @@ def test_every_answer_equals_the_solo_run(open_engine):
             builder.grow()
         model = builder.model()
         engine = open_engine(model, {"batching": {"max_rows": 4}})
-        verdicts[engine.report.verdict] += 1
+        verdicts[engine.description.verdict] += 1
         requests = [builder.request(builder.chooser.choice([1, 1, 2, 3, 5]), index) for index in range(8)]
         for inputs in requests[::2]:
             inputs["x"][inputs["x"] > 0] = RARE
@@ -119,6 +119,6 @@ def test_every_answer_equals_the_solo_run(open_engine):
                 if expected is not None:
                     assert_same(answer, expected)
             except AssertionError as error:
-                raise AssertionError(f"seed {seed}: {engine.report}\n{onnx.printer.to_text(model)}") from error
+                raise AssertionError(f"seed {seed}: {engine.description}\n{onnx.printer.to_text(model)}") from error
         engine.close()
     assert min(verdicts["proved"], verdicts["not batched"]) > GRAPHS // 5, verdicts

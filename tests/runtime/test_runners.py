@@ -44,8 +44,8 @@ def test_every_size_gives_onnxruntimes_answer_in_arrays_that_are_never_reused(op
     model, make_inputs = MODELS[name]
     engine = open_engine(model, config | {"batching": {"max_rows": 13}}, device)
     runner = engine.batcher.runner
-    assert engine.report.device.startswith(device)
-    assert isinstance(runner, BucketedRunner) == (config != {"runner": "plain"}), engine.report.notes
+    assert engine.description.device.startswith(device)
+    assert isinstance(runner, BucketedRunner) == (config != {"runner": "plain"}), engine.description.notes
     requests = [make_inputs(rows) for rows in [*range(1, 15), *range(13, 0, -1)]]
     with ThreadPoolExecutor(runner.depth) as threads:
         answers = list(threads.map(runner.run, requests))
@@ -78,7 +78,7 @@ def test_a_model_that_cannot_be_bucketed_says_why(open_engine):
 def test_buckets_of_lengths_give_each_caller_its_own_answer(open_engine, device, config):
     model, random = bert(), np.random.default_rng(0)
     engine = open_engine(model, config | {"batching": {"max_rows": 6}}, device)
-    runner, steps = Watched(engine), engine.report.padding.steps
+    runner, steps = Watched(engine), engine.batcher.collator.padding.steps
     requests = [tokens(int(random.integers(1, 9)), length, length) for length in range(1, 71)]
     for inputs, answer in zip(requests, together(engine, requests), strict=True):
         assert_same(answer, solo(model)(inputs))
@@ -93,18 +93,18 @@ def test_buckets_of_lengths_give_each_caller_its_own_answer(open_engine, device,
 
 @pytest.mark.parametrize(("device", "config"), SETUPS[1:2] + SETUPS[3:], ids=str)
 def test_pictures_of_any_size_go_through_buckets_that_they_cannot_overfill(open_engine, monkeypatch, device, config):
-    monkeypatch.setattr("jitney_runtime.core.tasks.pictures.BUCKET_BYTES", 2**20)
+    monkeypatch.setattr("jitney_runtime.tasks.preprocessing.BUCKET_BYTES", 2**20)
     plain, bucketed = (
-        open_engine(colour_classifier(), each | {"batching": {"max_rows": 3}}, device).task
+        open_engine(colour_classifier(), each | {"batching": {"max_rows": 3}}, device)
         for each in ({"runner": "plain"}, config)
     )
     sides = [(30, 20), (500, 400), (8, 8), (450, 450), (900, 700), (100, 10), (420, 400)]
-    requests = plain.reader.read([file_of(photo(*size, seed=size[0])) for size in sides], 10)
-    runner = Watched(bucketed.engine)
-    for found, expected in zip(together(bucketed.engine, requests), together(plain.engine, requests), strict=True):
+    requests = plain.description.task.reader.read([file_of(photo(*size, seed=size[0])) for size in sides], 10)
+    runner = Watched(bucketed, of_task=True)
+    for found, expected in zip(together(bucketed, requests, True), together(plain, requests, True), strict=True):
         assert_same(found, expected)
-    assert bucketed.engine.report.runner.startswith("bucketed")
-    assert [size for (size,) in runner.shapes(plain.reader.pixels) if size > 2**20] == [900 * 700 * 3]
+    assert isinstance(runner.inner, BucketedRunner)
+    assert [size for (size,) in runner.shapes(plain.description.task.reader.pixels) if size > 2**20] == [900 * 700 * 3]
 
 
 def test_bucket_sizes():
@@ -146,7 +146,7 @@ def test_instances_and_stages_on_a_device(open_engine, device):
     requests = [{"x": noise(1 + seed % 4, 4, seed=seed)} for seed in range(200)]
     for config in ({"device": [name, name]}, {"placement": {"h": name, "r": "cpu", "y": name}}):
         engine = open_engine(model, config | {"batching": {"max_rows": 8}})
-        assert name in engine.report.device
+        assert name in engine.description.device
         for inputs, answer in zip(requests, together(engine, requests), strict=True):
             assert_same(answer, solo(model)(inputs))
 

@@ -130,7 +130,7 @@ MIXERS = {
 @pytest.mark.parametrize("name", MIXERS)
 def test_a_graph_that_mixes_rows_is_not_batched_and_the_node_is_named(open_engine, name):
     nodes, culprit = MIXERS[name]
-    report = open_engine(on_rows(nodes)).report
+    report = open_engine(on_rows(nodes)).description
     assert report.verdict == "not batched"
     assert culprit in report.reason
 
@@ -140,12 +140,12 @@ def test_a_local_function_is_traced_like_any_other_nodes(open_engine):
     model.opset_import.append(onnx.helper.make_opsetid("local", 1))
     text = '<domain: "local", opset_import: ["": 18]> Mix (a) => (b) { b = Softmax<axis = 0>(a) }'
     model.functions.append(onnx.parser.parse_function(text))
-    assert "Softmax" in open_engine(model).report.reason
+    assert "Softmax" in open_engine(model).description.reason
 
 
 def test_the_audit_catches_what_the_tracer_cannot_follow(open_engine):
     nodes = "g = com.microsoft.FusedMatMul<transA = 1>(x, x)  y = com.microsoft.FusedMatMul(x, g)"
-    report = open_engine(on_rows(nodes)).report
+    report = open_engine(on_rows(nodes)).description
     assert report.verdict == "not batched"
     assert "moves by" in report.reason
 
@@ -245,7 +245,7 @@ BATCHED = {
 def test_a_graph_that_keeps_rows_apart_is_batched(open_engine, name):
     verdict, model, make_request = BATCHED[name]
     engine = open_engine(model)
-    assert engine.report.verdict == verdict, engine.report.reason
+    assert engine.description.verdict == verdict, engine.description.reason
     runner, requests = Watched(engine), [make_request(seed) for seed in range(4)]
     for inputs, answer in zip(requests, together(engine, requests), strict=True):
         assert_same(answer, solo(model)(inputs))
@@ -254,7 +254,7 @@ def test_a_graph_that_keeps_rows_apart_is_batched(open_engine, name):
 
 def test_a_fixed_graph_whose_rows_meet_keeps_its_shape(open_engine):
     for rows, nodes in ((1, "m = ReduceMean(x)  y = Sub(x, m)"), (4, "y = Add(x, w)"), (4, "y = MatMul(w, x)")):
-        report = open_engine(on_rows(nodes, f"[{rows}, 4]")).report
+        report = open_engine(on_rows(nodes, f"[{rows}, 4]")).description
         assert (report.verdict, report.signature.inputs["x"].shape) == ("not batched", (rows, 4))
 
 
@@ -276,23 +276,23 @@ def test_no_hits_is_an_answer_with_no_rows(open_engine):
 def test_a_model_with_no_valid_sample_runs_unbatched(open_engine):
     model = on_rows("y = MatMul(x, odd)", "[N, F]", odd=noise(37, 2))
     engine = open_engine(model)
-    assert (engine.report.verdict, "no valid input" in engine.report.reason) == ("not batched", True)
+    assert (engine.description.verdict, "no valid input" in engine.description.reason) == ("not batched", True)
     assert_same(together(engine, [{"x": noise(1, 37)}])[0], solo(model)({"x": noise(1, 37)}))
 
 
 def test_the_owner_can_overrule_the_verdict(open_engine):
-    assert open_engine(graphs.mlp(), {"batching": {"enabled": False}}).report.layout is None
+    assert open_engine(graphs.mlp(), {"batching": {"enabled": False}}).description.layout is None
     engine = open_engine(on_rows(MIXERS["dynamic quantisation"][0]), {"batching": {"enabled": True}})
     runner = Watched(engine)
     together(engine, [{"x": noise(1, 4)}] * 3)
-    assert (engine.report.verdict, runner.shapes("x")) == ("forced", [(3, 4)])
+    assert (engine.description.verdict, runner.shapes("x")) == ("forced", [(3, 4)])
     with pytest.raises(LoadError, match="cannot be batched"):
         open_engine(on_rows("y = ReduceSum(x, at0)"), {"batching": {"enabled": True}})
 
 
 @pytest.mark.parametrize(("datatype", "tolerance"), [("FP64", 1e-9), ("FP32", 1e-4), ("FP16", 1e-2)])
 def test_the_tolerance_follows_the_precision(open_engine, datatype, tolerance):
-    assert open_engine(graphs.echo(datatype)).report.tolerance == tolerance
+    assert open_engine(graphs.echo(datatype)).description.tolerance == tolerance
 
 
 @pytest.mark.parametrize(
@@ -344,7 +344,7 @@ def test_the_rewrite_keeps_optional_inputs_and_branches_that_no_sample_tries(ope
 
 def test_a_fault_in_the_checks_leaves_the_model_unbatched(open_engine, monkeypatch):
     monkeypatch.setattr("jitney_runtime.audit.verdict.trace", Mock(side_effect=KeyError))
-    assert "unexpectedly" in open_engine(graphs.mlp()).report.reason
+    assert "unexpectedly" in open_engine(graphs.mlp()).description.reason
 
 
 def test_warm_up_stays_small_whatever_the_batch_limit(open_engine):
@@ -355,4 +355,4 @@ def test_warm_up_stays_small_whatever_the_batch_limit(open_engine):
 def test_an_encoder_that_refuses_unknown_text_is_sampled_with_what_it_knows(open_engine):
     encoder = 'ai.onnx.ml.OneHotEncoder<cats_strings = ["Oslo", "Lima"], zeros = 0>'
     engine = open_engine(graph(f"(string[N, 1] x) => (float[N, 1, 2] y) {{ t = Identity(x)  y = {encoder}(t) }}"))
-    assert engine.report.verdict == "proved"
+    assert engine.description.verdict == "proved"

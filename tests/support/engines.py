@@ -3,25 +3,33 @@
 import asyncio
 import threading
 
-from jitney_runtime.config.options import LoadOptions
+from msgspec.structs import replace
+
+from jitney_runtime.config.options import Options
+from jitney_runtime.core.engine import infer
 from jitney_runtime.core.request import Request
-from jitney_runtime.repository.catalog import Catalog
 from jitney_runtime.repository.keeper import Keeper
 
 
 def loaded(folder, **options):
     """The repository of every model in a folder."""
-    options = LoadOptions("cpu", **options)
-    keeper = Keeper(Catalog([folder], options.cache_folder), options)
+    keeper = Keeper([folder], Options(device="cpu", **{"threads": 1} | options))
     keeper.load_all()
-    return keeper.repository
+    return keeper
 
 
-def together(engine, requests):
+async def answer_of(engine, request, **changes):
+    """Of a request with one item, or of that item alone."""
+    request = request if isinstance(request, Request) else Request([request])
+    (outputs,) = await infer(engine, replace(request, **changes))
+    return outputs
+
+
+def together(engine, requests, for_task=False):
     """Submit all at once, so that they wait together. Each result is an answer or an exception."""
 
     async def submit_all():
-        calls = [engine.infer(each if isinstance(each, Request) else Request(each)) for each in requests]
+        calls = [answer_of(engine, each, for_task=for_task) for each in requests]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     return asyncio.run(submit_all())
@@ -30,13 +38,14 @@ def together(engine, requests):
 class Watched:
     """Wraps an engine's real runner: records what it is given, and holds it while the gate is shut."""
 
-    def __init__(self, engine, gate_open=True):
-        self.inner = engine.batcher.runner
+    def __init__(self, engine, gate_open=True, of_task=False):
+        batcher = engine.task_batcher if of_task else engine.batcher
+        self.inner = batcher.runner
         self.depth = self.inner.depth
         self.runs = []
         self.gate = threading.Event()
-        engine.batcher.runner = self
-        engine.batcher.may_run_inline = False
+        batcher.runner = self
+        batcher.may_run_inline = False
         if gate_open:
             self.gate.set()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
 from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 from tests.support.task_models import with_files
@@ -24,7 +24,7 @@ def open_model(tmp_path):
 def load_engine(tmp_path):
     def load_one(model, config=None, **files):
         folder = with_files(tmp_path / str(len(list(tmp_path.iterdir()))), model, config, **files)
-        return load(find_sources([folder])[0], LoadOptions("cpu"))
+        return load(find_sources([folder])[0], Options(device="cpu", threads=1))
 
     return load_one
 

@@ -236,7 +236,7 @@ def test_a_task_that_cannot_be_honoured_is_a_note_if_guessed_and_an_error_if_ask
     load_engine, model, task, files, words
 ):
     engine = load_engine(model, **files)
-    assert (engine.task, words in engine.report.notes[0]) == (None, True)
+    assert (engine.description.task, words in engine.description.notes[0]) == (None, True)
     with pytest.raises(LoadError, match=words):
         load_engine(model, {"task": task}, **files)
 

@@ -8,9 +8,9 @@ from jitney_runtime.audit.trials import AuditError, require_same
 from jitney_runtime.audit.verdict import Verdict
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.padding import Padding
-from jitney_runtime.batching.policy import BatchLimits
 from jitney_runtime.core.datatypes import BF16, BYTES, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, OutOfMemoryError
+from jitney_runtime.core.limits import BatchLimits
 from jitney_runtime.devices.bucketed import Bucket, BucketedRunner, Shapes
 from jitney_runtime.devices.runners import PlainRunner
 
@@ -49,7 +49,13 @@ def why_not_bucketed(verdict: Verdict, padding: Padding | None) -> str | None:
 
 
 def open_bucketed(
-    plain: PlainRunner, collator: Collator, sampler: Sampler, limits: BatchLimits, tolerance: float, cuda_graphs: bool
+    fixed: PlainRunner,
+    plain: PlainRunner,
+    collator: Collator,
+    sampler: Sampler,
+    limits: BatchLimits,
+    tolerance: float,
+    cuda_graphs: bool,
 ) -> BucketedRunner:
     """Raises AuditError if any bucket's answers differ from the plain runner's."""
     layout, padding = collator.layout, collator.padding
@@ -67,13 +73,15 @@ def open_bucketed(
                 sample = partial(sampler.make, rows, length=length)
                 planned.append((Bucket(rows, inputs, _shapes(answer, output_axes, rows), sample), length))
         buckets = [bucket for bucket, _ in planned]
-        runner = BucketedRunner(plain, layout.input_axes, output_axes, buckets, cuda_graphs)
+        runner = BucketedRunner(fixed, plain, layout.input_axes, output_axes, buckets, cuda_graphs)
         for bucket, length in planned:
             # Not the values that were captured, in case a graph has baked those in.
             trial = sampler.make(bucket.rows, length=length, seed=bucket.rows)
-            expected = plain.run(trial)
+            expected = fixed.run(trial)
             for _ in range(runner.depth):  # the slots take turns
                 require_same(expected, runner.run(trial), tolerance, f"in the bucket of {bucket.rows}")
+        if plain is not fixed:
+            plain.give_back_memory()
     except (InvalidRequestError, OutOfMemoryError) as error:
         raise AuditError(str(error)) from error
     return runner

@@ -14,20 +14,17 @@ from jitney_runtime.audit.verdict import Subject, Verdict, judge
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.padding import Padding
-from jitney_runtime.config.model_yaml import ModelConfig
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, OutOfMemoryError
 from jitney_runtime.core.signature import Signature
-from jitney_runtime.devices.bounds import Bound
+from jitney_runtime.devices.bounds import Bound, Bounds
 from jitney_runtime.devices.device import Device
 from jitney_runtime.devices.memory import require_memory
-from jitney_runtime.devices.runners import PlainRunner
-from jitney_runtime.devices.sessions import SessionSettings
+from jitney_runtime.devices.runners import OpenSession, PlainRunner
+from jitney_runtime.devices.sessions import SessionSettings, create_session
 from jitney_runtime.graph.files import Graph, weight_bytes
 from jitney_runtime.graph.indices import IndexRange, find_index_ranges
-from jitney_runtime.graph.prepare import Prepared
-from jitney_runtime.sources.source import Source
 
 # A table of more positions than this is not tried past its end: the model's own error then refuses such a request.
 LONGEST_TRIAL = 4096
@@ -35,15 +32,18 @@ LONGEST_TRIAL = 4096
 
 @dataclass(frozen=True)
 class Blueprint:
-    source: Source
-    config: ModelConfig
-    options: LoadOptions
+    """A graph, and where and how it is to run."""
+
+    spec: Spec
     devices: Sequence[Device]  # one for each instance
-    prepared: Prepared
+    graph: Graph
+    signature: Signature
     notes: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()  # what was done to the graph for the GPU's sake
     packed: tuple[Packed, ...] = ()
     candidate: Candidate | None = None  # where the batch axis is, if that is already known
-    rewrites: tuple[str, ...] = ()  # what was done to the graph for the GPU's sake
+    open_session: OpenSession = create_session
+    inherited: Bounds | None = None  # from the graph that this one was made from
 
     @property
     def is_on_gpu(self) -> bool:
@@ -51,14 +51,15 @@ class Blueprint:
 
     @property
     def session_settings(self) -> SessionSettings:
-        threads = self.config.threads or max(1, self.options.threads // len(self.devices))
-        return SessionSettings(threads, tf32=self.config.tf32 and self.is_on_gpu, tuning=self.options.session)
+        threads = self.spec.threads or max(1, self.spec.thread_share // len(self.devices))
+        return SessionSettings(threads, tf32=self.spec.tf32 and self.is_on_gpu, tuning=self.spec.session)
 
     def open_runner(self, graph: Graph, device: Device | None = None, cuda_graphs: bool = False) -> PlainRunner:
         device = device or self.devices[0]
-        require_memory(device, weight_bytes(graph), self.options.memory_reserve)
+        if self.open_session is create_session:  # the others share weights that are there already
+            require_memory(device, weight_bytes(graph), self.spec.options.memory_reserve_bytes)
         settings = replace(self.session_settings, cuda_graphs=cuda_graphs)
-        return PlainRunner(graph, self.prepared.signature, device, settings)
+        return PlainRunner(graph, self.signature, device, settings, self.open_session, self.inherited)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Examined:
     padding: Padding | None
     tolerance: float
     index_ranges: dict[str, IndexRange]
-    bounds: Sequence[Bound]
+    bounds: Bounds
     notes: Sequence[str]
 
     @property
@@ -78,7 +79,7 @@ class Examined:
     @property
     def signature(self) -> Signature:
         """Callers may send any number of rows, and any length that padding will fit to the graph."""
-        signature = self.blueprint.prepared.signature
+        signature = self.blueprint.signature
         if layout := self.verdict.layout:
             signature = signature.with_variable_axes(layout.input_axes, layout.output_axes)
         if padding := self.padding:
@@ -88,7 +89,7 @@ class Examined:
 
     @cached_property
     def intake(self) -> Intake:
-        return Intake(self.signature, self.collator, self.index_ranges, self.bounds)
+        return Intake(self.signature, self.collator, self.index_ranges, self.bounds.checked)
 
     def answer(self, request: Tensors, runner: PlainRunner | None = None) -> Tensors:
         """What a caller who is alone would get."""
@@ -96,28 +97,35 @@ class Examined:
 
     def with_graph(self, graph: Graph) -> Blueprint:
         """For a rewritten form of the graph that was judged, which may take fewer optional inputs."""
-        sampler, prepared = self.verdict.sampler, self.blueprint.prepared
-        signature = sampler.signature if sampler else prepared.signature
+        sampler = self.verdict.sampler
+        signature = sampler.signature if sampler else self.blueprint.signature
         weights = signature.inputs.keys() - {value.name for value in graph.proto.graph.input}
-        prepared = replace(prepared, graph=graph, signature=signature.without_inputs(weights))
-        return replace(self.blueprint, prepared=prepared)
+        return replace(self.blueprint, graph=graph, signature=signature.without_inputs(weights), inherited=self.bounds)
+
+    def try_once(self) -> Tensors:
+        """The outputs for one valid row, which show the sizes that a graph leaves open."""
+        if self.verdict.sampler is None:
+            raise LoadError("the model fails on every trial input")
+        return self.verdict.runner.run(self.verdict.sampler.smallest())
 
 
 def examine(blueprint: Blueprint) -> Examined:
-    config, graph, signature = blueprint.config, blueprint.prepared.graph, blueprint.prepared.signature
+    spec, graph, signature = blueprint.spec, blueprint.graph, blueprint.signature
     tolerance = tolerance_of(graph.proto.graph, blueprint.session_settings.tf32)
     index_ranges = find_index_ranges(graph.proto.graph, signature)
-    length = config.padding.length if config.padding and config.padding.length != "longest" else LENGTHS[0]
+    length = spec.padding.length if spec.padding and spec.padding.length != "longest" else LENGTHS[0]
     sampler = Sampler(signature, index_ranges, {}, length, packed=blueprint.packed)
     subject = Subject(graph, blueprint.open_runner(graph), sampler, tolerance, blueprint.open_runner)
     possible = [blueprint.candidate] if blueprint.candidate else candidates(signature)
-    verdict = judge(subject, possible, config.batching.enabled)
-    bounds = [bound for bound in verdict.runner.bounds if bound.is_certain or _fails_past(bound, verdict)]
+    verdict = judge(subject, possible, spec.batching.enabled, spec.origin("batching.enabled"))
+    for bound in verdict.runner.bounds.checked:
+        bound.is_certain = bound.is_certain or _fails_past(bound, verdict)
+    bounds = verdict.runner.bounds._replace(checked=[each for each in verdict.runner.bounds.checked if each.is_certain])
     reach = None
     if blueprint.is_on_gpu and verdict.sampler:
-        reach = _longest_accepted(bounds, verdict.sampler, MAX_LENGTH)
+        reach = _longest_accepted(bounds.checked, verdict.sampler, MAX_LENGTH)
     notes: list[str] = []
-    padding = _plan_padding(config, verdict, signature, tolerance, reach, notes)
+    padding = _plan_padding(spec, verdict, signature, tolerance, reach, notes)
     return Examined(blueprint, verdict, padding, tolerance, index_ranges, bounds, notes)
 
 
@@ -158,24 +166,24 @@ def _refuses(attempt: Callable[[], object]) -> bool:
 
 
 def _plan_padding(
-    config: ModelConfig, verdict: Verdict, signature: Signature, tolerance: float, reach: int | None, notes: list[str]
+    spec: Spec, verdict: Verdict, signature: Signature, tolerance: float, reach: int | None, notes: list[str]
 ) -> Padding | None:
     run, layout, sampler = verdict.runner.run, verdict.layout, verdict.sampler
-    if config.padding is None:
+    if spec.padding is None:
         if layout is None or sampler is None or verdict.outcome == "forced":
             return None
         try:
-            return automatic_padding(run, layout, sampler, tolerance, reach)
+            return automatic_padding(run, verdict.graph, layout, sampler, tolerance, reach)
         except AuditError as error:
             notes.append(f"only equal lengths share a batch: {error}")
             return None
-    padding = owners_padding(config.padding, run, signature, layout, sampler)
+    padding = owners_padding(spec.padding, run, signature, layout, sampler)
     if layout and sampler and not padding.fixed_length:
         try:
             return audit_padding(run, layout, padding, sampler, tolerance, reach)
         except AuditError as error:
             problem = f"padding to the longest makes an answer depend on its neighbours: {error}"
-            if not config.batching.enabled:
+            if not spec.batching.enabled:
                 raise LoadError(
                     f"{problem}. Change padding.side or padding.values, set a fixed padding.length, "
                     "or accept it with batching.enabled: true"

@@ -19,7 +19,7 @@ STEADY_OPS = frozenset(
 )
 
 
-def has_fixed_rows(signature: Signature, layout: Layout) -> bool:
+def _has_fixed_rows(signature: Signature, layout: Layout) -> bool:
     """Whether the number of rows is all that can differ between the shapes of two batches."""
     return not layout.shared_inputs and all(
         spec.datatype is not BYTES and set(spec.variable_axes) <= {layout.input_axes[spec.name]}
@@ -27,5 +27,7 @@ def has_fixed_rows(signature: Signature, layout: Layout) -> bool:
     )
 
 
-def may_run_inline(graph: GraphProto, signature: Signature, layout: Layout) -> bool:
-    return has_fixed_rows(signature, layout) and all(node.op_type in STEADY_OPS for node in all_nodes(graph))
+def may_run_inline(graph: GraphProto, signature: Signature, layout: Layout | None) -> bool:
+    if layout is None:
+        return False
+    return _has_fixed_rows(signature, layout) and all(node.op_type in STEADY_OPS for node in all_nodes(graph))

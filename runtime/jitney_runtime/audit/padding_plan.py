@@ -15,6 +15,9 @@ from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote, suggest
 from jitney_runtime.core.layout import Layout, LayoutError
 from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
+from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.lookups import picking_along
+from jitney_runtime.graph.nodes import describe
 
 MAX_STRIDE = 32
 # Lengths and what they are padded to, and the longest that one of these may be expected to take.
@@ -23,7 +26,7 @@ TRIAL_SECONDS = 0.5
 
 
 def automatic_padding(
-    run: Run, layout: Layout, sampler: Sampler, tolerance: float, reach: int | None
+    run: Run, graph: Graph, layout: Layout, sampler: Sampler, tolerance: float, reach: int | None
 ) -> Padding | None:
     """None if the model has no mask. Raises AuditError if it has one, and padding is not harmless even so."""
     specs = sampler.signature.inputs
@@ -37,6 +40,8 @@ def automatic_padding(
         return None
     if Padding(axes, {}).length(sampler.smallest()) is None:
         raise AuditError("its inputs have lengths of their own")
+    if node := picking_along(graph.proto.graph, sampler.signature, axes):
+        raise AuditError(f"through {describe(node)}, a request could pick the filler")
     padding = Padding(axes, dict.fromkeys(axes, 0), mask=mask, outputs=_output_lengths(run, sampler))
     # Zeros often leak unnoticed, through a maximum or a sum. If the mask really hides the filler, any filler will do.
     loud = {name: _loud_filler(specs[name], sampler) for name in axes}

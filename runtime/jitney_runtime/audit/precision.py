@@ -9,7 +9,8 @@ import numpy as np
 
 from jitney_runtime.audit.examination import Examined, examine
 from jitney_runtime.audit.timing import time_run
-from jitney_runtime.core.datatypes import BY_DTYPE, BYTES, Tensors
+from jitney_runtime.core.comparison import difference, is_float
+from jitney_runtime.core.datatypes import BYTES, Tensors
 from jitney_runtime.core.description import Conversion
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote
 from jitney_runtime.graph.precision import convert
@@ -23,7 +24,7 @@ TIMED_ROWS = 8
 
 
 def lower_precision(original: Examined) -> tuple[Examined, Conversion]:
-    config = original.blueprint.config
+    config = original.blueprint.spec
     try:
         owners = owners_samples(original)
         samples = owners or made_up_samples(original)
@@ -65,7 +66,7 @@ def made_up_samples(examined: Examined) -> list[Tensors]:
 
 def owners_samples(examined: Examined) -> list[Tensors]:
     """Each .npz file in samples/ holds one request's inputs."""
-    samples, folders = [], examined.blueprint.source.folders
+    samples, folders = [], examined.blueprint.spec.source.folders
     for path in sorted(path for folder in folders for path in folder.glob("samples/*.[nN][pP][zZ]")):
         try:
             with np.load(path) as arrays:
@@ -86,15 +87,9 @@ def _error(original: Examined, converted: Examined, samples: Sequence[Tensors]) 
         if any(one[name].shape != other[name].shape for one, other in zip(expected, found, strict=True)):
             return math.inf, name
         right, got = (np.concatenate([each[name].ravel() for each in answers]) for answers in (expected, found))
-        if not right.size or (BY_DTYPE[right.dtype].is_float and not np.isfinite(right).any()):
+        if not right.size or (is_float(right) and not np.isfinite(right).any()):
             raise InvalidRequestError(f"output {quote(name)} has no number to compare; put real requests in samples/")
-        if not BY_DTYPE[right.dtype].is_float:
-            errors.append((float((right != got).sum() / max(right.size, 1)), name))
-            continue
-        finite = np.isfinite(right)
-        right, got = right[finite].astype(np.float64), got[finite].astype(np.float64)
-        error = float(np.linalg.norm(right - got) / (np.linalg.norm(right) or 1))
-        errors.append((math.inf if math.isnan(error) else error, name))
+        errors.append((difference(right, got).overall, name))
     return max(errors)
 
 

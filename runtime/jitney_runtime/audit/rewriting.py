@@ -32,9 +32,9 @@ def rewrite(examined: Examined) -> tuple[Examined, Conversion | None]:
     if blueprint.is_on_gpu and weight_bytes(examined.verdict.graph) <= MOST_REWRITTEN_BYTES:
         examined = unfused = _with_kernels(examined)
         # INT8's tool would leave a fused node's weights as they are.
-        if blueprint.config.precision != "int8":
+        if blueprint.spec.precision != "int8":
             examined = _fused(examined)
-    if blueprint.config.precision == "fp32":
+    if blueprint.spec.precision == "fp32":
         return examined, None
     try:
         return lower_precision(examined)

@@ -31,6 +31,7 @@ class Packed:
     data: tuple[str, ...]
     sample: Callable[[int, Style, np.random.Generator], Tensors]  # the table and the data, for so many rows
     room: int  # how many elements of data a bucket holds
+    row_bytes: int = 0  # what one row grows to before the model, as a resized picture does
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class Sampler:
         return self.make(self.fixed_rows or 1)
 
     def nbytes(self, rows: int, length: int) -> int:
-        specs = self._ordinary_inputs
-        return sum(math.prod(self._shape(spec, rows, length)) * spec.datatype.dtype.itemsize for spec in specs)
+        specs, packed = self._ordinary_inputs, rows * sum(each.row_bytes for each in self.packed)
+        return packed + sum(math.prod(self._shape(spec, rows, length)) * spec.datatype.dtype.itemsize for spec in specs)
 
     @property
     def _ordinary_inputs(self) -> list[TensorSpec]:

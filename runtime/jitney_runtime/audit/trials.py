@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from onnx import GraphProto, TensorProto
 
 from jitney_runtime.audit.samples import Sampler, Style
 from jitney_runtime.batching.collate import Collator, Run
-from jitney_runtime.core.datatypes import BY_DTYPE, Array, Tensors
+from jitney_runtime.core.comparison import difference
+from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, quote
 from jitney_runtime.core.layout import LayoutError
 from jitney_runtime.graph.nodes import all_graphs, all_nodes, attribute
@@ -15,8 +15,6 @@ from jitney_runtime.graph.nodes import all_graphs, all_nodes, attribute
 # A batch changes the order of sums, and so the last digits. As a share of an output's largest value:
 TOLERANCES = {TensorProto.BFLOAT16: 5e-2, TensorProto.FLOAT16: 1e-2, TensorProto.FLOAT: 1e-4, TensorProto.DOUBLE: 1e-9}
 QUANTISED_TOLERANCE = 5e-2
-# An output near zero is usually a difference of larger terms, whose rounding it carries.
-SMALLEST_SCALE = 0.1
 
 # The neighbour's values, and the probe's place in the batch.
 _TRIALS: tuple[tuple[Style, int], ...] = (
@@ -48,29 +46,17 @@ def tolerance_of(graph: GraphProto, tf32: bool) -> float:
 
 def require_same(expected: Tensors, found: Tensors, tolerance: float, when: str) -> None:
     for name, array in expected.items():
-        if difference := _difference(array, found[name], tolerance):
-            raise AuditError(f"output {quote(name)} {difference} {when}")
+        if change := _change(array, found[name], tolerance):
+            raise AuditError(f"output {quote(name)} {change} {when}")
 
 
-def relative_difference(expected: Array, found: Array) -> float:
-    """The largest gap, as a share of the largest expected value. Any other kind of change counts as 1."""
-    if expected.shape != found.shape or expected.dtype != found.dtype:
-        return 1.0
-    if not BY_DTYPE[expected.dtype].is_float:
-        return float(not np.array_equal(expected, found))
-    expected, found = expected.astype(np.float64), found.astype(np.float64)
-    finite = np.isfinite(expected) & np.isfinite(found)
-    if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
-        return 1.0
-    scale = np.abs(expected[finite]).max(initial=SMALLEST_SCALE)
-    return float(np.abs(expected[finite] - found[finite]).max(initial=0) / scale)
-
-
-def _difference(expected: Array, found: Array, tolerance: float) -> str | None:
-    if expected.shape != found.shape:
+def _change(expected: Array, found: Array, tolerance: float) -> str | None:
+    kind, largest, _ = difference(expected, found)
+    if kind == "shape":
         return f"changes shape from {list(expected.shape)} to {list(found.shape)}"
-    gap = relative_difference(expected, found)
-    return None if gap <= tolerance else "changes" if gap == 1 else f"moves by {gap:.2g} of its largest value"
+    if kind is not None:
+        return "changes"
+    return f"moves by {largest:.2g} of its largest value" if largest > tolerance else None
 
 
 def find_output_axes(run: Run, sampler: Sampler) -> dict[str, int | None]:

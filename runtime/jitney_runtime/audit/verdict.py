@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from jitney_runtime.audit.candidates import Candidate
 from jitney_runtime.audit.samples import Sampler, find_sampler
 from jitney_runtime.audit.trials import AuditError, audit_neighbours, find_output_axes, require_same
 from jitney_runtime.batching.collate import Collator
+from jitney_runtime.core.description import Outcome
 from jitney_runtime.core.errors import DeviceError, InvalidRequestError, LoadError, LoadLaterError, OutOfMemoryError
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.signature import Signature
@@ -18,8 +18,6 @@ from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.rebatch import rebatch
 from jitney_runtime.graph.trace.tracer import Trace, trace
 from jitney_runtime.graph.trace.values import VetoError
-
-Outcome = Literal["proved", "tested", "forced", "not batched", "by step"]
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +58,8 @@ class Verdict:
     sampler: Sampler | None
 
 
-def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None) -> Verdict:
+def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None, origin: str) -> Verdict:
+    """`enabled` is the setting batching.enabled, and `origin` where it was given."""
     reasons = []
     for candidate in possible if enabled is not False else []:
         try:
@@ -79,7 +78,7 @@ def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None)
             log.exception("checking a model for batching failed")
             reasons.append(f"checking it failed unexpectedly ({type(error).__name__})")
     if enabled is False:
-        reason = "model.yaml turns batching off"
+        reason = f"{origin} turns batching off"
     elif any(spec.shape is None for spec in subject.signature.required):
         reason = "an input's rank is not declared"
     else:
@@ -100,7 +99,7 @@ def judge(subject: Subject, possible: Sequence[Candidate], enabled: bool | None)
             raise AuditError("an output has no batch axis")
     except AuditError as error:
         raise LoadError(f"batching.enabled is true, but the model cannot be batched: {error}") from error
-    reason = f"model.yaml asks for it, although {reason}"
+    reason = f"{origin} asks for it, although {reason}"
     return Verdict("forced", reason, subject.graph, subject.runner, subject.layout(likeliest, output_axes), sampler)
 
 

@@ -4,27 +4,31 @@ import asyncio
 import contextlib
 import logging
 import math
+import queue
 import time
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import get_ident
 
 from jitney_runtime.batching.collate import Collator
+from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.execute import Execution, Shortage
-from jitney_runtime.batching.intake import Form
+from jitney_runtime.batching.intake import Form, Intake
 from jitney_runtime.batching.policy import Policy, Ticket
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
-from jitney_runtime.core.request import Interval, OnDone, Request, Result
+from jitney_runtime.core.limits import BatchLimits, QueueLimits
+from jitney_runtime.core.request import Interval, Request
 from jitney_runtime.core.stats import ModelStats
-from jitney_runtime.core.threads import Workers
+from jitney_runtime.core.threads import background
 from jitney_runtime.devices.runners import Runner
 
 # A batch predicted to take less than this is not worth two thread switches.
 INLINE_SECONDS = 0.001
 # One inline batch that uses this much CPU sends the model to its thread for good.
 INLINE_OVERRUN_SECONDS = 0.02
+
+OnAnswer = Callable[[Tensors | Exception], None]
 
 log = logging.getLogger(__name__)
 clock = time.monotonic
@@ -35,7 +39,7 @@ class Job(Ticket):
 
     batcher: "Batcher"
     inputs: Tensors
-    on_done: OnDone | None  # None once answered or cancelled
+    on_done: OnAnswer | None  # None once answered or cancelled
     timeline: list[Interval] | None
     timer: asyncio.TimerHandle | None = None
 
@@ -45,55 +49,62 @@ class Job(Ticket):
         if self.timer is not None:
             self.timer.cancel()
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: Tensors | Exception) -> None:
         on_done, self.on_done = self.on_done, None
         if self.timer is not None:
             self.timer.cancel()
         if on_done is not None:
-            deliver(on_done, result)
+            on_done(result)
 
 
-def deliver(on_done: OnDone, result: Result) -> None:
-    try:
-        on_done(result)
-    except Exception:
-        log.exception("a request's callback failed")
+@dataclass(frozen=True)
+class Plan:
+    """How one graph is served, as the audit found."""
+
+    intake: Intake
+    collator: Collator
+    runner: Runner
+    limits: BatchLimits
+    costs: CostModel
+    instances: int
+    may_run_inline: bool
 
 
 @dataclass(frozen=True)
 class Watch:
     """What a batcher does about a run that goes badly."""
 
-    max_run_seconds: float = 300
-    on_shortage: Callable[[str, Shortage], None] = lambda model, shortage: None  # called on the model's thread
+    max_run_seconds: float
+    on_shortage: Callable[[str, Shortage], None]  # called on the model's thread
 
 
 class Batcher:
     """Everything here runs on the event loop, but `_run_on_worker` and `_execute`."""
 
-    def __init__(
-        self, name: str, policy: Policy[Job], collator: Collator, runner: Runner, may_run_inline: bool, watch: Watch
-    ) -> None:
+    def __init__(self, name: str, plan: Plan, queue_limits: QueueLimits, stats: ModelStats, watch: Watch) -> None:
         self.fault: str | None = None  # why it will never run again
         self._name = name
         self._watch = watch
         self._on_workers: dict[Job, tuple[float, list[Job]]] = {}  # each running batch and its start, by its first job
         self._watchdog: asyncio.TimerHandle | None = None
-        self.policy = policy
-        self.collator = collator
-        self.runner = runner
-        self.may_run_inline = may_run_inline
-        self.stats = ModelStats()
-        self._workers = Workers(runner.depth)
-        self._stop_workers = weakref.finalize(self, self._workers.stop)
+        self.policy: Policy[Job] = Policy(plan.limits, queue_limits, plan.costs, plan.instances)
+        self.intake = plan.intake
+        self.collator = plan.collator
+        self.runner = plan.runner
+        self.may_run_inline = plan.may_run_inline
+        self.stats = stats
+        # One is taken for each batch on a thread, so that `close` can wait for them all.
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(self.runner.depth):
+            self._places.put(None)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread = 0
         self._dispatch_is_due = False
         self._departure_timer: asyncio.Handle | None = None
         self._closed = False
 
-    def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnDone, admitted: bool = False) -> Job:
-        """Queue `inputs`, or raise a refusal. An `admitted` job continues work already accepted, and is not refused."""
+    def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnAnswer) -> Job:
+        """Queue `inputs`, which `intake` has accepted, as the request asks. Raises a refusal."""
         loop = self._loop
         # Asking asyncio for the loop costs a system call.
         if loop is None or self._loop_thread != get_ident() or not loop.is_running():
@@ -116,7 +127,7 @@ class Batcher:
             on_done,
             request.timeline,
         )
-        if admitted:
+        if request.is_admitted:
             self.policy.add(job)
         else:
             self.policy.admit(job)
@@ -135,9 +146,9 @@ class Batcher:
             job.finish(NotReadyError("the model was closed before this request ran"))
         if self._watchdog is not None:
             self._watchdog.cancel()  # it would keep the model in memory
-        self._stop_workers()
         if self.fault is None:
-            self._workers.join()
+            for place in [self._places.get() for _ in range(self.runner.depth)]:
+                self._places.put(place)
 
     def _adopt(self, loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
         if loop is not self._loop:
@@ -185,7 +196,7 @@ class Batcher:
         if not self._is_cheap(batch[0], sum(rows)):
             self._on_workers[batch[0]] = (now, batch)
             self._watchdog = self._watchdog or loop.call_later(self._watch.max_run_seconds, self._look_for_stuck_runs)
-            self._workers.start(lambda: self._run_on_worker(loop, batch, now, requests, rows))
+            background.start(lambda: self._run_on_worker(loop, batch, now, requests, rows))
             if self.policy.running < self.runner.depth:
                 self._dispatch()
             return
@@ -209,7 +220,9 @@ class Batcher:
         requests: list[Tensors],
         rows: list[int],
     ) -> None:
+        place = self._places.get()
         execution = self._execute(requests, rows)
+        self._places.put(place)
         with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
             loop.call_soon_threadsafe(self._finish, batch, started, execution)
 

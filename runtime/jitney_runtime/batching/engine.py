@@ -1,153 +1,119 @@
-"""The engine's entry: what serves one loaded model."""
+"""The engine of one graph, and of its task."""
 
-import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from jitney_runtime.audit.samples import Sampler
-from jitney_runtime.batching.batcher import Batcher, Job
-from jitney_runtime.batching.intake import Intake
-from jitney_runtime.batching.policy import Policy
-from jitney_runtime.batching.scatter import FanOut
+from msgspec.structs import replace
+
+from jitney_runtime.batching.batcher import Batcher
+from jitney_runtime.batching.intake import Form
+from jitney_runtime.batching.scatter import Line, Scatter, scatter_items
 from jitney_runtime.batching.sequences import Sequences
-from jitney_runtime.batching.splitting import SplitRequest
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
+from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Start, Ticket
 from jitney_runtime.core.errors import InvalidRequestError
-from jitney_runtime.core.request import Cancellable, OnDone, Request
-from jitney_runtime.core.signature import Signature
-from jitney_runtime.core.stats import ModelStats
-
-if TYPE_CHECKING:
-    from jitney_runtime.core.tasks.task import Task
-
-T = TypeVar("T")
-
-_serials = count()
+from jitney_runtime.core.layout import LayoutError
+from jitney_runtime.core.request import Request, Result
 
 
-class Engine(ABC):
-    """One graph, or a pipeline of engines."""
+class GraphEngine:
+    def __init__(
+        self,
+        description: Description,
+        batcher: Batcher,
+        task_batcher: Batcher | None = None,
+        sequences: Callable[[Start], Sequences] | None = None,
+    ) -> None:
+        """A task has a batcher of its own if it adds ops to the graph."""
+        self.description = description
+        self.batcher = batcher
+        self.task_batcher = task_batcher or batcher
+        self._lines = {each: Line(each.policy) for each in (batcher, self.task_batcher)}
+        self.sequences = sequences(self._start_item) if sequences else None
+        self._leases: set[Lease] = set()
 
-    def __init__(self, report: Report, stats: ModelStats) -> None:
-        self.report = report
-        self.stats = stats
-        self.sequences: Sequences | None = None
-        self.task: Task | None = None
-        self.why_no_task: str | None = None  # if its files suggested one
-        self.borrowed: Sequence[Engine] = ()  # the other models that a pipeline uses
-        self.serial = next(_serials)
-        self.callers = 0  # the requests, and the pipelines, that it must stay open for
-        self.companions: dict[Any, Any] = {}  # what its callers keep for as long as it lives, such as decoders
+    def check_room(self, priority: int | None = None) -> None:
+        for batcher in self._lines:
+            batcher.policy.check_room()
+        if priority is not None:
+            policy = self.batcher.policy
+            policy.check_wait(policy.queue_limits.priority_of(priority))
 
-    @property
-    def signature(self) -> Signature:
-        return self.report.signature
+    def lease(self) -> Lease:
+        return Lease(self._leases)
 
-    @property
-    @abstractmethod
-    def batchers(self) -> list[Batcher]:
-        """Those that it owns."""
+    def submit(self, group: Sequence[Request], on_done: OnDone) -> Ticket:
+        return OneByOne(self._start, group, on_done)
 
-    @property
-    @abstractmethod
-    def policy(self) -> Policy[Job]:
-        """The queue that a request meets first."""
+    def snapshot(self) -> Snapshot:
+        policies = [batcher.policy for batcher in self._lines]
+        return Snapshot(
+            self.batcher.stats,
+            self.batcher.fault or self.task_batcher.fault,
+            len(self._leases),
+            open_sequences=len(self.sequences or ()),
+            running_batches=sum(policy.running for policy in policies),
+            queued_requests=sum(policy.tickets for policy in policies),
+            held_requests=sum(policy.held for policy in policies),
+            queued_rows=sum(policy.rows for policy in policies),
+            queued_bytes=sum(policy.nbytes for policy in policies),
+            limits=[policy.limits for policy in policies],
+        )
 
-    @property
-    def fault(self) -> str | None:
-        """Why it can no longer serve."""
-        return next(filter(None, (batcher.fault for batcher in self.batchers)), None)
+    def close(self) -> None:
+        for batcher in self._lines:
+            batcher.close()
 
-    @property
-    def is_idle(self) -> bool:
-        is_running = any(batcher.policy.running and not batcher.fault for batcher in self.batchers)
-        return not (self.callers or self.sequences or is_running)
-
-    def take_over_from(self, earlier: "Engine | None") -> None:
-        """Called on the loop, before it serves. The counts of the engine that it replaces go on."""
-        for step in self.borrowed:
-            step.callers += 1
-        if earlier is not None:
-            for batcher in self.batchers:
-                batcher.stats = earlier.stats if batcher.stats is self.stats else batcher.stats
-            self.stats = earlier.stats
-
-    @abstractmethod
-    def check_room(self) -> None: ...
-
-    @abstractmethod
-    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable: ...
-
-    def submit(self, request: Request, on_done: OnDone) -> Cancellable:
-        """Raise a refusal, or queue the request.
-
-        `on_done` then runs exactly once, on the loop, never inside `submit` and never after `cancel`.
-        """
-        if self.sequences is not None:
+    def _start(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+        if self.sequences is not None and request.items:
             return self.sequences.submit(request, on_done)
-        if request.sequence_id is not None:
+        if self.sequences is not None and request.sequence_id is not None:
+            self.sequences.forget(request.sequence_id)
+        elif request.sequence_id is not None:
             raise InvalidRequestError(
                 "the model keeps no state, so it takes no sequence_id; name its state under `sequence` in model.yaml"
             )
-        return self.enqueue(request, on_done, False)
+        batcher = self.task_batcher if request.for_task else self.batcher
+        return scatter_items(request, on_done, self._start_item, batcher.policy.limits.max_rows, self._lines[batcher])
 
-    async def infer(self, request: Request) -> Tensors:
-        """Cancelling the call drops the request."""
-        return await _wait_for(lambda on_done: self.submit(request, on_done))
-
-    async def infer_all(self, requests: Sequence[Request]) -> list[Tensors]:
-        """One caller's independent requests. If one fails, the rest are dropped."""
-        if len(requests) < 2:
-            return [await self.infer(request) for request in requests]
-        return await _wait_for(lambda on_done: FanOut(self.policy, self.enqueue, requests, on_done))
-
-    def close(self) -> None:
-        for batcher in self.batchers:
-            batcher.close()
+    def _start_item(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+        batcher = self.task_batcher if request.for_task else self.batcher
+        inputs, form = batcher.intake.accept(request.items[0])
+        if form.rows == 1 or form.key is None or form.rows <= batcher.policy.rows_that_fit(form.width):
+            return batcher.submit(request, inputs, form, partial(_listed, on_done))
+        # Each piece joins the back of the queue as an earlier one ends, so that other callers run in between.
+        pieces, start = _pieces(batcher, inputs, form), partial(_start_piece, batcher, form)
+        line = None if request.is_admitted else self._lines[batcher]
+        return Scatter(request, partial(_rejoin, batcher, form, on_done), pieces, start, batcher.runner.depth, line)
 
 
-class GraphEngine(Engine):
-    def __init__(self, report: Report, intake: Intake, batcher: Batcher, sampler: Sampler | None) -> None:
-        super().__init__(report, batcher.stats)
-        self.intake = intake
-        self.batcher = batcher
-        self.sampler = sampler
-
-    @property
-    def batchers(self) -> list[Batcher]:
-        """Its task's too, if that runs a graph of its own."""
-        has_second = self.task is not None and self.task.engine is not self
-        return [self.batcher, self.task.engine.batcher] if self.task and has_second else [self.batcher]
-
-    @property
-    def policy(self) -> Policy[Job]:
-        return self.batcher.policy
-
-    def check_room(self) -> None:
-        self.batcher.policy.check_room()
-        if self.task is not None:
-            self.task.engine.batcher.policy.check_room()
-
-    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable:
-        batcher = self.batcher
-        inputs, form = self.intake.accept(request.inputs)
-        if form.rows > 1 and form.key is not None and form.rows > batcher.policy.rows_that_fit(form.width):
-            assert batcher.collator.layout is not None
-            return SplitRequest(batcher, batcher.collator.layout, request, inputs, form, on_done, admitted)
-        return batcher.submit(request, inputs, form, on_done, admitted)
+def _listed(on_done: Callable[[Result], None], result: Tensors | Exception) -> None:
+    on_done(result if isinstance(result, Exception) else [result])
 
 
-async def _wait_for(start: Callable[[Callable[[T | Exception], None]], Cancellable]) -> T:
-    future: asyncio.Future[T | Exception] = asyncio.get_running_loop().create_future()
-    ticket = start(lambda result: None if future.done() else future.set_result(result))
+def _pieces(batcher: Batcher, inputs: Tensors, form: Form) -> Iterator[Tensors]:
+    assert batcher.collator.layout is not None
+    start = 0
+    while start < form.rows:
+        # Asked each time, since the limit shrinks if memory runs out.
+        stop = start + batcher.policy.rows_that_fit(form.width)
+        yield batcher.collator.layout.piece(inputs, start, stop)
+        start = stop
+
+
+def _start_piece(batcher: Batcher, whole: Form, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+    assert batcher.collator.layout is not None
+    piece = request.items[0]
+    rows = batcher.collator.layout.rows(piece) or 1
+    form = replace(whole, rows=rows, nbytes=whole.nbytes * rows // whole.rows)
+    return batcher.submit(request, piece, form, partial(_listed, on_done))
+
+
+def _rejoin(batcher: Batcher, whole: Form, on_done: Callable[[Result], None], result: Result) -> None:
+    assert batcher.collator.layout is not None
     try:
-        result = await future
-    except asyncio.CancelledError:
-        ticket.cancel()
-        raise
-    if isinstance(result, Exception):
-        raise result
-    return result
+        result = result if isinstance(result, Exception) else [batcher.collator.layout.rejoin(result, whole.rows)]
+    except LayoutError as error:
+        result = error
+    on_done(result)

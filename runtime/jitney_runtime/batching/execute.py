@@ -7,10 +7,11 @@ from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import DeviceLostError, OutOfMemoryError
 from jitney_runtime.core.layout import LayoutError
-from jitney_runtime.core.request import Result
 from jitney_runtime.core.stats import RunTime
 
 MAX_SHAPES_NOTED = 8
+
+Result = Tensors | Exception
 
 
 @dataclass(frozen=True)

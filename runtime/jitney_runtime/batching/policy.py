@@ -4,17 +4,16 @@ import math
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, chain, islice
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from jitney_runtime.batching.costs import CostModel
-from jitney_runtime.batching.lengths import widths_to_join
+from jitney_runtime.batching.costs import CostModel, widths_to_join
 from jitney_runtime.core.errors import ExpiredError, OverloadedError
+from jitney_runtime.core.limits import BatchLimits, QueueLimits
 
-DEFAULT_PRIORITY = 3
 # One batch in this many is led by the oldest ticket, whatever its priority.
 FAIR_TURN = 8
 # A queue this short is never refused as too slow, so that a slow model still takes an ordinary crowd of callers.
@@ -23,32 +22,6 @@ ALWAYS_ADMITTED = 128
 SMALLEST_CROWD = 4
 # How many waiting tickets are searched for similar lengths.
 LENGTH_WINDOW = 256
-
-
-@dataclass(frozen=True)
-class BatchLimits:
-    max_rows: int = 1
-    max_work: int = 2**28
-    max_delay: float = 0.0
-    preferred_rows: tuple[int, ...] = ()  # rising
-    max_bytes: int | None = None  # for packed rows, whose work says nothing of their size
-
-    def rows_that_fit(self, width: int) -> int:
-        return max(1, min(self.max_rows, self.max_work // max(width, 1)))
-
-
-@dataclass(frozen=True)
-class QueueLimits:
-    max_requests: int = 4096
-    max_rows: int = 2**16
-    max_bytes: int = 2**30
-    max_seconds: float = 3.0
-    timeout: float = math.inf  # a request may ask for less
-    priority_levels: float = math.inf
-    default_priority: int = DEFAULT_PRIORITY
-
-    def priority_of(self, asked: int) -> int:
-        return asked if 0 < asked <= self.priority_levels else self.default_priority
 
 
 class Ticket(Struct, eq=False):

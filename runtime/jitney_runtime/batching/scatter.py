@@ -1,86 +1,156 @@
-"""Runs one caller's many independent requests, such as a list of texts, without crowding out other callers."""
+"""Runs one caller's many parts, a few at a time, and gathers their answers.
 
-from collections.abc import Callable, Sequence
+The parts are a request's items, such as texts, or the pieces of one item that is larger than a batch.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from jitney_runtime.batching.policy import Policy
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.errors import InvalidRequestError, JitneyError, TooLargeError
-from jitney_runtime.core.request import Cancellable, Enqueue, Request, Result
+from jitney_runtime.core.engine import Cancellable, Start
+from jitney_runtime.core.errors import ExpiredError, InvalidRequestError, TooLargeError
+from jitney_runtime.core.request import Request, Result
 
-# Enough waiting rows to fill batches with similar lengths, and few enough that a newcomer soon runs.
+# Enough waiting items to fill batches with similar lengths, and few enough that a newcomer soon runs.
 BATCHES_KEPT_WAITING = 3
 # A small item can have a large answer, and all are held until the last is done.
 MAX_ANSWER_BYTES = 2**27
 
 
-class FanOut:
-    """Always has one request in the queue, and adds more only while the queue is short."""
+class Line:
+    """Requests that are larger than a batch take turns, so that the first to come is the first to finish.
+
+    Those that wait here count against the queue's limits. Smaller requests pass them, between the parts of the
+    one whose turn it is.
+    """
+
+    def __init__(self, policy: Policy[Any]) -> None:
+        self._policy = policy
+        self._by_priority: dict[int, OrderedDict[Scatter, int]] = {}
+
+    def join(self, scatter: "Scatter", priority: int, nbytes: int) -> bool:
+        """Whether it is the first. Raises OverloadedError."""
+        self._policy.hold(nbytes)
+        waiting = self._by_priority.setdefault(priority, OrderedDict())
+        waiting[scatter] = nbytes
+        return len(waiting) == 1
+
+    def leave(self, scatter: "Scatter", priority: int) -> None:
+        waiting = self._by_priority.get(priority, OrderedDict())
+        if scatter not in waiting:
+            return
+        was_first = next(iter(waiting)) is scatter
+        self._policy.release(waiting.pop(scatter))
+        if not waiting:
+            del self._by_priority[priority]
+        elif was_first:
+            next(iter(waiting)).take_turn()
+
+
+class Scatter:
+    """Its constructor is a `Start`. If one part fails, the rest are dropped."""
 
     def __init__(
         self,
-        policy: Policy[Any],
-        enqueue: Enqueue,
-        requests: Sequence[Request],
-        on_done: Callable[[list[Tensors] | Exception], None],
+        request: Request,
+        on_done: Callable[[Result], None],
+        parts: Iterator[Tensors],
+        start: Start,
+        at_once: int,
+        line: Line | None,
     ) -> None:
-        self._policy = policy
-        self._enqueue = enqueue
+        self._request = request
         self._on_done = on_done
-        self._unsent = list(enumerate(requests))[::-1]
+        self._parts = enumerate(parts)
+        self._start = start
+        self._at_once = at_once
+        self._line = line
         self._running: dict[int, Cancellable] = {}
-        self._answers: list[Tensors] = [{}] * len(requests)
-        nbytes = sum(array.nbytes for request in requests for array in request.inputs.values())
+        self._answers: dict[int, Tensors] = {}
         self._answer_bytes = 0
-        self._held_bytes: int | None = None
-        try:
-            self._send_next(admitted=False)
-            policy.hold(nbytes)
-            self._held_bytes = nbytes
-            self._top_up()
-        except JitneyError:
-            self.cancel()
-            raise
+        self._timer: asyncio.Handle | None = None
+        nbytes = sum(array.nbytes for item in request.items for array in item.values())
+        if line is None or line.join(self, request.priority, nbytes):
+            try:
+                self._send()
+            except Exception:
+                self.cancel()
+                raise
+        elif request.timeout is not None:
+            expired = ExpiredError(f"the request's timeout of {request.timeout:.3g} s passed while it was queued")
+            self._timer = asyncio.get_running_loop().call_later(request.timeout, self._end, expired)
 
     def cancel(self) -> None:
-        for ticket in self._running.values():
-            ticket.cancel()
-        if self._held_bytes is not None:
-            self._policy.release(self._held_bytes)
-            self._held_bytes = None
+        for part in self._running.values():
+            part.cancel()
+        self._running.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._line is not None:
+            self._line.leave(self, self._request.priority)
 
-    def _top_up(self) -> None:
-        enough = BATCHES_KEPT_WAITING * self._policy.limits.max_rows
-        while self._unsent and (not self._running or self._policy.rows < enough):
-            self._send_next(admitted=True)
+    def take_turn(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._request = replace(self._request, is_admitted=True)
+        self._timer = asyncio.get_running_loop().call_soon(self._go_on)
 
-    def _send_next(self, admitted: bool) -> None:
-        position, request = self._unsent.pop()
-        try:
-            self._running[position] = self._enqueue(request, partial(self._on_answer, position), admitted)
-        except InvalidRequestError as error:
-            raise _at(position, error) from None
+    def _send(self) -> None:
+        while len(self._running) < self._at_once and (found := next(self._parts, None)):
+            position, part = found
+            try:
+                request = replace(self._request, items=[part])
+                self._running[position] = self._start(request, partial(self._on_answer, position))
+            except InvalidRequestError as error:
+                raise self._placed(position, error) from None
+            # The timeout is on the wait to start.
+            self._request = replace(self._request, is_admitted=True, timeout=None)
 
     def _on_answer(self, position: int, result: Result) -> None:
         del self._running[position]
-        outcome: list[Tensors] | Exception = self._answers
         if isinstance(result, Exception):
-            outcome = _at(position, result) if isinstance(result, InvalidRequestError) else result
+            self._end(self._placed(position, result))
+            return
+        self._answers[position] = result[0]
+        self._answer_bytes += sum(array.nbytes for array in result[0].values())
+        if self._answer_bytes > MAX_ANSWER_BYTES and len(self._request.items) > 1:
+            self._end(TooLargeError(f"the answers are over the limit of {MAX_ANSWER_BYTES} bytes; send fewer items"))
         else:
-            self._answers[position] = result
-            self._answer_bytes += sum(array.nbytes for array in result.values())
-            try:
-                if self._answer_bytes > MAX_ANSWER_BYTES:
-                    raise TooLargeError(f"the answers are over the limit of {MAX_ANSWER_BYTES} bytes; send fewer items")
-                self._top_up()
-                if self._running:
-                    return
-            except JitneyError as error:
-                outcome = error
+            self._go_on()
+
+    def _go_on(self) -> None:
+        try:
+            self._send()
+        except Exception as error:
+            self._end(error)
+        else:
+            if not self._running:
+                self._end([self._answers[position] for position in range(len(self._answers))])
+
+    def _end(self, result: Result) -> None:
         self.cancel()
-        self._on_done(outcome)
+        self._on_done(result)
+
+    def _placed(self, position: int, error: Exception) -> Exception:
+        if len(self._request.items) > 1 and isinstance(error, InvalidRequestError):
+            return type(error)(f"item {position}: {error}")
+        return error
 
 
-def _at(position: int, error: InvalidRequestError) -> InvalidRequestError:
-    return type(error)(f"item {position}: {error}")
+def scatter_items(
+    request: Request, on_done: Callable[[Result], None], start: Start, batch_rows: int, line: Line | None
+) -> Cancellable:
+    """Starts a request of any number of items, given the `start` of a request of one."""
+    if len(request.items) == 1:
+        return start(request, on_done)
+    if not request.items:
+        return asyncio.get_running_loop().call_soon(on_done, [])
+    at_once = BATCHES_KEPT_WAITING * batch_rows
+    takes_turns = len(request.items) > at_once and not request.is_admitted
+    return Scatter(request, on_done, iter(request.items), start, at_once, line if takes_turns else None)

@@ -2,25 +2,28 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 
-from jitney_runtime.batching.batcher import Batcher, clock, deliver
+from jitney_runtime.batching.batcher import Batcher, clock
 from jitney_runtime.config.model_yaml import SequenceConfig
 from jitney_runtime.core.datatypes import BYTES, Tensors
+from jitney_runtime.core.engine import Cancellable, Start
 from jitney_runtime.core.errors import (
     ExpiredError,
     InvalidRequestError,
     JitneyError,
     LoadError,
     OverloadedError,
+    UnknownSequenceError,
     quote,
     quote_all,
     suggest,
 )
-from jitney_runtime.core.request import Cancellable, Enqueue, OnDone, Request, Result
+from jitney_runtime.core.request import Request, Result
 from jitney_runtime.core.signature import Signature
 
 
@@ -37,7 +40,7 @@ class _Step:
     owner: "Sequences"
     sequence: _Sequence
     request: Request
-    on_done: OnDone
+    on_done: Callable[[Result], None]
     arrival: float
     job: Cancellable | None = None  # None while it waits for the steps before it
     timer: asyncio.TimerHandle | None = None
@@ -50,7 +53,7 @@ class Sequences:
     """A sequence's state moves on only when a step is answered, so a failed or cancelled step can be sent again."""
 
     def __init__(
-        self, config: SequenceConfig, signature: Signature, batcher: Batcher, enqueue: Enqueue, sample: Tensors | None
+        self, config: SequenceConfig, signature: Signature, batcher: Batcher, enqueue: Start, sample: Tensors | None
     ) -> None:
         layout = batcher.collator.layout
         self._state_axes = layout.input_axes if layout else _steady_axes(config, signature, batcher, sample)
@@ -64,9 +67,6 @@ class Sequences:
     def __len__(self) -> int:
         return len(self._live)
 
-    def holds(self, sequence_id: int | str) -> bool:
-        return sequence_id in self._live
-
     def forget(self, sequence_id: int | str) -> None:
         """It has started anew on another version."""
         sequence = self._live.get(sequence_id)
@@ -74,12 +74,14 @@ class Sequences:
             sequence.idle_timer.cancel()
             del self._live[sequence_id]
 
-    def submit(self, request: Request, on_done: OnDone) -> Cancellable:
+    def submit(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
         if request.sequence_id is None:
             raise InvalidRequestError(
                 f"the model keeps state ({quote_all(self._config.state)}), so a request needs the parameter sequence_id"
             )
-        self._from_caller.check(request.inputs)
+        if len(request.items) != 1:
+            raise InvalidRequestError("a sequence's request has one item")
+        self._from_caller.check(request.items[0])
         sequence = self._live.get(request.sequence_id) or self._open(request.sequence_id, request)
         step = _Step(self, sequence, request, on_done, clock())
         if sequence.steps:
@@ -111,7 +113,7 @@ class Sequences:
 
     def _expire(self, step: _Step) -> None:
         self.cancel(step)
-        deliver(step.on_done, ExpiredError("the request's timeout passed behind its sequence's earlier requests"))
+        step.on_done(ExpiredError("the request's timeout passed behind its sequence's earlier requests"))
 
     def _open(self, sequence_id: int | str, request: Request) -> _Sequence:
         if request.sequence_start and len(self._live) >= self._config.max_sequences:
@@ -120,29 +122,29 @@ class Sequences:
 
     def _start(self, step: _Step, admitted: bool) -> None:
         request = step.request
-        state = self._initial_state(request.inputs) if request.sequence_start else step.sequence.state
+        state = self._initial_state(request.items[0]) if request.sequence_start else step.sequence.state
         if state is None:
-            raise InvalidRequestError(
+            raise UnknownSequenceError(
                 f"sequence {quote(str(request.sequence_id))} is not open: it never started, has ended, or was idle for "
                 f"{self._config.idle_seconds:g} s; set sequence_start on a sequence's first request"
             )
-        if (rows := self._rows(request.inputs)) != self._rows(state, rows):
+        if (rows := self._rows(request.items[0])) != self._rows(state, rows):
             raise InvalidRequestError(
                 f"the sequence started with {self._rows(state)} rows, and this request has {rows}"
             )
         timeout = request.timeout and max(request.timeout - (clock() - step.arrival), 0)
-        with_state = replace(request, inputs=request.inputs | state, timeout=timeout)
-        step.job = self._enqueue(with_state, lambda result: self._on_answer(step, result), admitted)
+        with_state = replace(request, items=[request.items[0] | state], timeout=timeout, is_admitted=admitted)
+        step.job = self._enqueue(with_state, lambda result: self._on_answer(step, result))
 
     def _on_answer(self, step: _Step, result: Result) -> None:
         sequence = step.sequence
         sequence.steps.popleft()
         if not isinstance(result, Exception):
             # Copied, or the state would keep its whole batch alive.
-            state = {name: result[output].copy() for name, output in self._config.state.items()}
+            state = {name: result[0][output].copy() for name, output in self._config.state.items()}
             sequence.state = None if step.request.sequence_end else state
         self._advance(sequence)
-        deliver(step.on_done, result)
+        step.on_done(result)
 
     def _advance(self, sequence: _Sequence) -> None:
         loop = asyncio.get_running_loop()
@@ -205,4 +207,4 @@ def check_state(config: SequenceConfig, signature: Signature) -> None:
 
 
 def _nbytes(step: _Step) -> int:
-    return sum(array.nbytes for array in step.request.inputs.values())
+    return sum(array.nbytes for array in step.request.items[0].values())

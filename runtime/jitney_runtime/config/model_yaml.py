@@ -1,5 +1,6 @@
 """model.yaml. Every key is optional, and an unknown one is an error."""
 
+import re
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
@@ -9,7 +10,16 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 from pydantic_core import ErrorDetails
 
 from jitney_runtime.core.errors import LoadError, quote, suggest
-from jitney_runtime.devices.discovery import parse_device
+from jitney_runtime.core.tasks.heads import Activation
+
+
+def parse_device(name: str) -> str:
+    """The canonical spelling: auto, cpu, cpu:N or cuda:N."""
+    match = re.fullmatch(r"auto|(cpu|cuda)(?::([0-9]{1,3}))?", name.strip().lower())
+    if match is None:
+        raise ValueError(f"{quote(name)} is not a device; use auto, cpu, cuda, cuda:N or cpu:N")
+    return match[0] if match[0] in ("auto", "cpu") else f"{match[1]}:{int(match[2] or 0)}"
+
 
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 DeviceName = Annotated[str, AfterValidator(parse_device)]
@@ -140,7 +150,6 @@ VersionPolicy = Annotated[
 ROLL_OUT_KEYS = {"versions", "canary", "shadow"}
 PIPELINE_KEYS = {"pipeline", "outputs"}
 TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
-Activation = Literal["softmax", "sigmoid", "none"]
 
 
 class ModelConfig(_Section):

@@ -42,6 +42,15 @@ def roll_out_overrides(overrides: Overrides) -> Overrides:
     return tuple(each for each in overrides if _parse(each).keys() <= ROLL_OUT_KEYS)
 
 
+def overridden_keys(overrides: Overrides) -> list[str]:
+    """Dotted, as far as the keys of a section."""
+    keys = []
+    for change in map(_parse, overrides):
+        for name, value in change.items():
+            keys += [name, *(f"{name}.{key}" for key in (value if isinstance(value, dict) else ()))]
+    return keys
+
+
 def with_overrides(config: ModelConfig, overrides: Overrides) -> ModelConfig:
     if not overrides:
         return config

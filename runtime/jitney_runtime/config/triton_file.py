@@ -1,16 +1,14 @@
 """Reads config.pbtxt, and sorts its fields into those that take effect, those we can do without, and errors."""
 
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 
-from jitney_runtime.config.triton_schema import ENUMS, MESSAGES
 from jitney_runtime.core.datatypes import BY_NAME, Datatype
 from jitney_runtime.core.errors import LoadError, quote, shorten
-from jitney_runtime.core.messages import build_messages
+from jitney_runtime.core.messages import messages
 
 TritonConfig = Any  # a ModelConfig message
 
@@ -38,7 +36,7 @@ _IN_A_GRAPH = f"""{_IN_ANY_MODEL} default_model_filename model_warmup parameters
 def read_triton_config(path: Path) -> TritonConfig:
     """Raises LoadError if it is for another backend, or serving it without some field would change answers."""
     try:
-        config = text_format.Parse(path.read_text(encoding="utf-8-sig"), _config_class()())
+        config = text_format.Parse(path.read_text(encoding="utf-8-sig"), messages.ModelConfig())
     except UnicodeDecodeError as error:
         raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (OSError, ValueError, RecursionError, text_format.ParseError) as error:
@@ -46,7 +44,9 @@ def read_triton_config(path: Path) -> TritonConfig:
     for backend in (config.backend, config.platform):
         if backend.lower() not in _OURS:
             raise LoadError(f"config.pbtxt is for Triton's {quote(backend)} backend, and jitney runs only ONNX models")
-    refused = _CHANGES_ANSWERS + ["input.reshape", "output.reshape"] * config.HasField("ensemble_scheduling")
+    refused = list(_CHANGES_ANSWERS)
+    if config.HasField("ensemble_scheduling"):
+        refused += ["input.reshape", "output.reshape"]
     for field in _fields_set(config):
         if field in refused:
             raise LoadError(f"config.pbtxt sets {field}, which jitney lacks, and which would change the answers")
@@ -63,21 +63,28 @@ def ignored_fields(config: TritonConfig) -> list[str]:
     return ignored
 
 
+def enum_name(message: Any, field: str) -> str:
+    """A number that names nothing counts as the default."""
+    values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
+    return str(values.get(getattr(message, field), values[0]).name)
+
+
 def datatype_of(tensor: Any) -> Datatype | None:
-    names = dict(enumerate(ENUMS["DataType"]))
-    return BY_NAME.get(names.get(tensor.data_type, "").removeprefix("TYPE_").replace("STRING", "BYTES"))
+    return BY_NAME.get(enum_name(tensor, "data_type").removeprefix("TYPE_").replace("STRING", "BYTES"))
 
 
 def as_data(message: Any) -> dict[str, Any]:
     """As Triton writes a tensor's entry in JSON: enums by name, and int64 as numbers."""
-
-    def plain(field: Any, value: Any) -> Any:
+    data: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
         if field.enum_type:
-            return field.enum_type.values_by_number.get(value, field.enum_type.values[0]).name
-        return as_data(value) if field.message_type else list(value) if field.is_repeated else value
-
-    fields = [each for each in message.DESCRIPTOR.fields if not each.message_type or message.HasField(each.name)]
-    return {field.name: plain(field, getattr(message, field.name)) for field in fields}
+            data[field.name] = enum_name(message, field.name)
+        elif not field.message_type:
+            data[field.name] = list(value) if field.is_repeated else value
+        elif message.HasField(field.name):
+            data[field.name] = as_data(value)
+    return data
 
 
 def _is_within(field: str, outer: str) -> bool:
@@ -90,8 +97,3 @@ def _fields_set(message: Any, prefix: str = "") -> Iterator[str]:
         if field.message_type and not field.message_type.GetOptions().map_entry:
             for each in value if field.is_repeated else [value]:
                 yield from _fields_set(each, f"{prefix}{field.name}.")
-
-
-@cache
-def _config_class() -> Any:
-    return build_messages(MESSAGES, ENUMS).ModelConfig

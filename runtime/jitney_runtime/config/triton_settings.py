@@ -1,6 +1,7 @@
-"""Turns config.pbtxt's fields into jitney's own settings."""
+"""Translates config.pbtxt's fields into jitney's terms. `spec.py` lays them among the other settings."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +9,9 @@ import pydantic
 from onnxruntime import ExecutionMode, GraphOptimizationLevel
 
 from jitney_runtime.config.model_yaml import ModelConfig, SequenceConfig, explain
-from jitney_runtime.config.options import LoadOptions
-from jitney_runtime.config.triton_file import TritonConfig, ignored_fields
-from jitney_runtime.config.triton_schema import ENUMS
+from jitney_runtime.config.triton_file import TritonConfig, enum_name, ignored_fields
 from jitney_runtime.core.errors import LoadError, quote
-from jitney_runtime.devices.discovery import count_gpus, gpu_is_present
+from jitney_runtime.core.limits import QueueLimits
 
 # Each parameter's attribute of onnxruntime's SessionOptions, and how its number is read.
 _SESSION_PARAMETERS: dict[str, tuple[str, Any]] = {
@@ -30,8 +29,7 @@ _GRAPH_LEVELS = {
 MAX_INSTANCES = 64
 
 
-def with_triton_settings(own: ModelConfig, triton: TritonConfig) -> ModelConfig:
-    """Where model.yaml has a key too, it wins."""
+def as_model_yaml(triton: TritonConfig) -> ModelConfig:
     keys: dict[str, Any] = {}
     if policy := triton.version_policy.WhichOneof("choice"):
         latest, specific = triton.version_policy.latest.num_versions, triton.version_policy.specific.versions
@@ -53,42 +51,43 @@ def with_triton_settings(own: ModelConfig, triton: TritonConfig) -> ModelConfig:
         raise LoadError(f"config.pbtxt gives {explain(error)}") from error
     if triton.HasField("sequence_batching"):
         translated = translated.model_copy(update={"sequence": _sequence(triton.sequence_batching)})
-    given = {key: getattr(own, key) for key in own.model_fields_set}
-    if "batching" in given:
-        given["batching"] = translated.batching.model_copy(update=own.batching.model_dump(exclude_unset=True))
-    return translated.model_copy(update=given)
+    return translated
 
 
-def with_triton_options(options: LoadOptions, triton: TritonConfig) -> LoadOptions:
-    """The fields that model.yaml has no key for."""
+def queue_limits(triton: TritonConfig, limits: QueueLimits) -> QueueLimits:
     batching, policy = triton.dynamic_batching, triton.dynamic_batching.default_queue_policy
-    queue = replace(options.queue, max_requests=policy.max_queue_size or options.queue.max_requests)
+    limits = replace(limits, max_requests=policy.max_queue_size or limits.max_requests)
     if policy.default_timeout_microseconds and not policy.timeout_action:
-        queue = replace(queue, timeout=policy.default_timeout_microseconds / 1e6)
+        limits = replace(limits, timeout=policy.default_timeout_microseconds / 1e6)
     if levels := batching.priority_levels:
-        queue = replace(queue, priority_levels=levels, default_priority=batching.default_priority_level or levels)
+        limits = replace(limits, priority_levels=levels, default_priority=batching.default_priority_level or levels)
+    return limits
+
+
+def session_options(triton: TritonConfig, threads: int) -> dict[str, object]:
     session = {
         _SESSION_PARAMETERS[key][0]: _SESSION_PARAMETERS[key][1](number)
         for key, number in _parameters(triton).items()
         if key != "intra_op_thread_count" and (number or key != "inter_op_thread_count")
     }
     if session.get("execution_mode") == ExecutionMode.ORT_PARALLEL:
-        session.setdefault("inter_op_num_threads", max(2, options.threads))  # with one, it would run in sequence
+        session.setdefault("inter_op_num_threads", max(2, threads))  # with one, it would run in sequence
     if level := _GRAPH_LEVELS.get(triton.optimization.graph.level):
         session["graph_optimization_level"] = level
-    preferred = tuple(sorted(size for size in batching.preferred_batch_size if size > 0))
-    return replace(options, queue=queue, preferred_rows=preferred, session=session)
+    return session
 
 
-def instance_devices(triton: TritonConfig, server_device: str, notes: list[str]) -> list[str]:
+def instance_devices(
+    triton: TritonConfig, server_device: str, count_gpus: Callable[[], int], notes: list[str]
+) -> list[str]:
     """One name for each instance. A group's count is for each GPU."""
     cpus: list[str] = []
     gpus: list[str] = []
     for group in triton.instance_group:
-        kind, count = dict(enumerate(ENUMS["InstanceKind"])).get(group.kind), max(1, group.count)
+        kind, count = enum_name(group, "kind"), max(1, group.count)
         if count > MAX_INSTANCES or min(group.gpus, default=0) < 0:
             raise LoadError(f"config.pbtxt: an instance_group needs a count up to {MAX_INSTANCES}, and gpus from 0")
-        has_gpu = server_device.startswith("cuda") or (server_device == "auto" and gpu_is_present())
+        has_gpu = server_device.startswith("cuda") or (server_device == "auto" and count_gpus() > 0)
         if kind == "KIND_GPU" and server_device.startswith("cpu"):
             notes.append(f"config.pbtxt asks for a GPU, but the server was told to use {server_device}")
         if kind == "KIND_CPU" or server_device.startswith("cpu") or not (has_gpu or kind == "KIND_GPU"):
@@ -102,12 +101,16 @@ def instance_devices(triton: TritonConfig, server_device: str, notes: list[str])
     return gpus or cpus or ["auto"]
 
 
-def warnings(triton: TritonConfig, name: str) -> list[str]:
-    used = () if triton.HasField("ensemble_scheduling") else _SESSION_PARAMETERS
+def without_effect(triton: TritonConfig, name: str) -> list[str]:
     ignored = ignored_fields(triton)
-    ignored += [f"the parameter {quote(key)}" for key in sorted(triton.parameters) if used and key not in used]
-    renamed = [f"config.pbtxt has the name {quote(triton.name)}, but the folder's is used"]
-    return [f"config.pbtxt: {field} has no effect" for field in ignored] + renamed * (triton.name not in ("", name))
+    if not triton.HasField("ensemble_scheduling"):
+        ignored += [
+            f"the parameter {quote(key)}" for key in sorted(triton.parameters) if key not in _SESSION_PARAMETERS
+        ]
+    notes = [f"config.pbtxt: {field} has no effect" for field in ignored]
+    if triton.name not in ("", name):
+        notes.append(f"config.pbtxt has the name {quote(triton.name)}, but the folder's is used")
+    return notes
 
 
 def _parameters(triton: TritonConfig) -> dict[str, int]:

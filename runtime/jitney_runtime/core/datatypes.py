@@ -18,6 +18,10 @@ class Datatype:
     dtype: np.dtype[Any]
     onnx_type: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process it is that process's own, so that `is` still compares."""
+        return _named, (self.name,)
+
     @property
     def is_float(self) -> bool:
         return self.name.startswith(("FP", "BF"))
@@ -52,3 +56,7 @@ DATATYPES = (
 BY_NAME = {datatype.name: datatype for datatype in DATATYPES}
 BY_DTYPE = {datatype.dtype: datatype for datatype in DATATYPES}
 BY_ONNX_TYPE = {datatype.onnx_type: datatype for datatype in DATATYPES}
+
+
+def _named(name: str) -> Datatype:
+    return BY_NAME[name]

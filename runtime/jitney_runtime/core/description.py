@@ -1,16 +1,16 @@
-"""What loading decided about a model, and why. The start-up table and `jitney inspect` print it."""
+"""What an engine is, and why. The metadata routes, the decoders, the start-up table and `jitney inspect` read it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from jitney_runtime.audit.verdict import Outcome
-from jitney_runtime.batching.padding import Padding
-from jitney_runtime.batching.policy import BatchLimits
-from jitney_runtime.config.model_yaml import SequenceConfig
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.layout import Layout
+from jitney_runtime.core.limits import BatchLimits
 from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.tasks.task import Task
+
+Outcome = Literal["proved", "tested", "forced", "not batched", "by step"]
 
 
 @dataclass(frozen=True)
@@ -33,28 +33,48 @@ class OnGpu:
     graphs: int  # captured, on each device
     cpu_nodes: Sequence[str]
 
+    @property
+    def lines(self) -> list[str]:
+        lines = list(self.rewrites)
+        if self.buckets:
+            lines.append(f"{self.buckets} buckets, {self.graphs or 'no'} graphs captured")
+        return [*lines, f"{len(self.cpu_nodes) or 'no'} nodes on the CPU"]
+
 
 @dataclass(frozen=True)
-class Report:
+class KeptState:
+    inputs: Sequence[str]
+    idle_seconds: float
+
+
+@dataclass(frozen=True)
+class Description:
     name: str
     version: str
-    device: str
-    threads: int
-    runner: str
     signature: Signature  # as callers see it
-    labels: dict[str, list[str]]
     verdict: Outcome
     reason: str
-    tolerance: float
-    layout: Layout | None
+    layout: Layout | None  # None: it is not batched
     limits: BatchLimits
-    padding: Padding | None
-    sequence: SequenceConfig | None
-    notes: list[str]
+    tolerance: float
+    devices: Sequence[str]  # one for each instance; a pipeline's are those of its steps
+    gpus: Sequence[int]
+    threads: int
+    runner: str
     example: Tensors | None  # inputs that the model is known to run
     check_seconds: float  # tracing, auditing and warming up
+    notes: Sequence[str] = ()
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    padding: str | None = None
+    sequence: KeptState | None = None
+    task: Task | None = None
+    why_no_task: str | None = None  # if its files suggested one
     tf32: bool = False
     precision: Conversion | None = None
     gpu: OnGpu | None = None
     steps: Sequence[str] = ()  # a pipeline's, and what crosses between them
-    declared: dict[str, Any] = field(default_factory=dict)  # the tensors as config.pbtxt has them
+    declared: Mapping[str, Any] = field(default_factory=dict)  # the tensors as config.pbtxt has them
+
+    @property
+    def device(self) -> str:
+        return ", ".join(self.devices)

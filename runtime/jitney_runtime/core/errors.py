@@ -33,6 +33,10 @@ class InvalidRequestError(JitneyError):
     """The request is malformed, or the model fails on it when it runs alone."""
 
 
+class UnknownSequenceError(InvalidRequestError):
+    """The request continues a sequence that this engine does not have."""
+
+
 class TooLargeError(InvalidRequestError):
     """The request is past a stated limit."""
 

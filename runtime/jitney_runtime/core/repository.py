@@ -4,15 +4,14 @@ Only the event loop changes any of it, and it replaces a dict rather than change
 """
 
 import random
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import NotFoundError, NotReadyError, quote, suggest
-from jitney_runtime.core.stats import RequestCounts, ShadowCounts
-from jitney_runtime.repository.lifecycle import Loaded
-from jitney_runtime.repository.shadow import Shadow
-from jitney_runtime.sources.source import Source
+from jitney_runtime.core.stats import GpuReading, RequestCounts, ShadowCounts
 
 State = Literal["loading", "ready", "unavailable"]
 
@@ -21,29 +20,34 @@ State = Literal["loading", "ready", "unavailable"]
 class Entry:
     """One version of a model. It outlives a reload, and so do its counts."""
 
-    source: Source
+    name: str
+    version: str
     engine: Engine | None = None
     failure: str | None = None  # of the last load; an earlier engine may still serve
-    marks: Loaded = field(default_factory=Loaded)
-    retry_at: float | None = None
     loads: dict[str, int] = field(default_factory=lambda: {"success": 0, "failure": 0})
-    requests: RequestCounts = field(default_factory=RequestCounts)
+    requests: RequestCounts = field(default_factory=RequestCounts)  # the server keeps these
     as_shadow: ShadowCounts = field(default_factory=ShadowCounts)
 
     @property
     def state(self) -> State:
-        return "unavailable" if self.problem else "ready" if self.engine else "loading"
+        if self.problem:
+            return "unavailable"
+        return "ready" if self.engine else "loading"
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.engine is not None and self.engine.snapshot().fault is not None
 
     @property
     def problem(self) -> str | None:
         """Why it does not serve."""
         if self.engine is None:
             return self.failure
-        return "it has failed, and needs a restart" if self.engine.fault else None
+        return "it has failed, and needs a restart" if self.is_faulty else None
 
     def ready_engine(self) -> Engine:
         if self.engine is None:
-            raise NotReadyError(f"model {quote(self.source.name)} is not ready: {self.failure or 'it is loading'}")
+            raise NotReadyError(f"model {quote(self.name)} is not ready: {self.failure or 'it is loading'}")
         return self.engine
 
 
@@ -53,28 +57,60 @@ class Versions:
     stable: Entry  # what a request with no version gets
     on_trial: Entry | None = None  # the canary or the shadow
     canary_share: float = 0
-    shadow: Shadow | None = None
+    shadowed: Engine | None = None  # the stable engine, which also repeats requests on the shadow
 
     def named(self, version: str | None) -> Entry:
         entry = self.stable if version is None else self.entries.get(version)
         if entry is None:
-            name, known = quote(self.stable.source.name), ", ".join(self.entries)
+            name, known = quote(self.stable.name), ", ".join(self.entries)
             raise NotFoundError(f"model {name} has no version {quote(version or '')}; it has {known}")
         return entry
 
-    def for_request(self, version: str | None) -> Entry:
+    def for_request(self, version: str | None) -> tuple[Entry, Engine | None]:
         if version is not None:
-            return self.named(version)
+            entry = self.named(version)
+            return entry, entry.engine
         canary = self.on_trial
-        return canary if canary and random.random() < self.canary_share and not canary.problem else self.stable
+        if canary and random.random() < self.canary_share and not canary.problem:
+            return canary, canary.engine
+        return self.stable, self.shadowed or self.stable.engine
 
 
-class Repository:
+class IndexLine(NamedTuple):
+    name: str
+    version: str
+    state: str  # in Triton's words
+    reason: str
+
+
+class Repository(ABC):
     def __init__(self) -> None:
-        self.models: dict[str, Versions] = {}
+        self.models: Mapping[str, Versions] = {}
         self.retiring: list[Engine] = []  # replaced or unloaded, and still in use
         self.is_starting = True
-        self.awaited: list[Entry] = []  # there at the start, and not yet loaded
+        self.awaited: set[Entry] = set()  # there at the start, and not yet loaded
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Returns once every model has been tried."""
+
+    @abstractmethod
+    def keep_watch(self) -> None:
+        """From now on pick up changes, if the settings ask for that."""
+
+    @abstractmethod
+    async def load(self, name: str) -> None:
+        """Load or reload one model as it is now, with any steps that it lacks. Raises if that fails."""
+
+    @abstractmethod
+    async def unload(self, name: str, with_steps: bool = False) -> None: ...
+
+    @abstractmethod
+    async def index(self, only_ready: bool) -> list[IndexLine]:
+        """Every version that exists, loaded or not."""
+
+    @abstractmethod
+    def read_gpus(self) -> list[GpuReading]: ...
 
     @property
     def entries(self) -> list[Entry]:
@@ -89,14 +125,16 @@ class Repository:
         """Not a canary or a shadow, whose fault ends only its own trial."""
         models = self.models.values()
         stable = [entry for each in models for entry in each.entries.values() if entry is not each.on_trial]
-        return [entry for entry in stable if entry.engine and entry.engine.fault]
+        return [entry for entry in stable if entry.is_faulty]
 
     @property
     def why_not_ready(self) -> str | None:
         """A load that fails later does not count, or one bad upload would take every replica out of service."""
-        if waiting := dict.fromkeys(quote(entry.source.name) for entry in [*self.awaited, *self.faulty]):
-            return f"not every model is ready: {', '.join(waiting)}"
-        return "models are loading" if self.is_starting else None if self.engines else "no model is loaded"
+        if waiting := sorted({entry.name for entry in [*self.awaited, *self.faulty]}):
+            return f"not every model is ready: {', '.join(map(quote, waiting))}"
+        if self.is_starting:
+            return "models are loading"
+        return None if self.engines else "no model is loaded"
 
     def versions(self, name: str) -> Versions:
         versions = self.models.get(name)
@@ -110,8 +148,10 @@ class Repository:
     def with_sequences(self, name: str, version: str | None) -> list[Engine]:
         """The engines that a sequence of this model may have started on."""
         entries = self.models[name].entries.values() if name in self.models else ()
+        engines = [engine for engine in (*(entry.engine for entry in entries), *self.retiring) if engine]
+        described = [(engine, engine.description) for engine in engines]
         return [
             engine
-            for engine in (*(entry.engine for entry in entries), *self.retiring)
-            if engine and engine.sequences and engine.report.name == name and version in (None, engine.report.version)
+            for engine, each in described
+            if each.sequence and each.name == name and version in (None, each.version)
         ]

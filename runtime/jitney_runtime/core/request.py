@@ -1,14 +1,14 @@
-"""What a caller hands the engine, and how it hears back."""
+"""What a caller hands an engine, and what it gets back."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from jitney_runtime.core.datatypes import Tensors
 
-Result = Tensors | Exception
-OnDone = Callable[[Result], None]
+# An answer for each of a request's items, or the first error.
+Result = Sequence[Tensors] | Exception
 
 
 class Interval(NamedTuple):
@@ -19,19 +19,12 @@ class Interval(NamedTuple):
 
 
 class Request(Struct):  # made several times faster than a dataclass
-    inputs: Tensors
+    items: Sequence[Tensors]  # usually one; a list of texts or pictures has one for each, and they are independent
     priority: int = 0  # 1 is the highest; 0 means the default
     timeout: float | None = None  # seconds in the queue
-    sequence_id: int | str | None = None
+    sequence_id: int | str | None = None  # with no items, the request only drops this sequence's state
     sequence_start: bool = False
     sequence_end: bool = False
-    timeline: list[Interval] | None = None  # if set, its waits and runs are added to it
-
-
-class Cancellable(Protocol):
-    def cancel(self) -> None:
-        """Drop the request if it has not run. Its `on_done` is never called after this."""
-
-
-# Queues a request. The flag says that it continues work already admitted, and so is not refused for lack of room.
-Enqueue = Callable[[Request, OnDone, bool], Cancellable]
+    for_task: bool = False  # the items come from the task's reader, and the answers go to its head
+    is_admitted: bool = False  # it continues work already accepted, so it is not refused for lack of room
+    timeline: list[Interval] | None = None  # if set, its waits and runs are added before it is answered

@@ -96,3 +96,13 @@ class ModelStats:
             self.per_batch_size[run.rows].add(run, 1)
         elif len(self.per_batch_size) < MAX_BATCH_SIZES:
             self.per_batch_size[run.rows] = TimeTotals(1, run.collate, run.compute, run.split)
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    uuid: str
+    # Each is None where the GPU does not report it, as a MIG slice does not.
+    utilization: float | None
+    used_bytes: int | None
+    total_bytes: int | None
+    watts: float | None

@@ -1,6 +1,7 @@
 """Checks on the CPU the indices that a graph computes, because a GPU reads outside a table in silence."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,5 +77,15 @@ class Bound:
         return f"it leads {self._node} to index {index}, which is out of range in a table of {size}"
 
 
-def find_bounds(graph: Graph, signature: Signature) -> list[Bound]:
-    return [Bound(lookup, arithmetic) for lookup, arithmetic in find_lookups(graph, signature)]
+class Bounds(NamedTuple):
+    checked: Sequence[Bound] = ()
+    unchecked: Sequence[str] = ()  # the nodes, described
+
+
+def find_bounds(graph: Graph, signature: Signature, inherited: Bounds | None = None) -> Bounds:
+    """A rewritten graph inherits the original's: sizes cannot be followed through fused nodes. It adds only theirs."""
+    found = find_lookups(graph, signature) if inherited is None else find_lookups(graph, signature, ["length"])
+    checked = [Bound(lookup, arithmetic) for lookup, arithmetic in found if arithmetic]
+    unchecked = [describe(lookup.node) for lookup, arithmetic in found if arithmetic is None]
+    inherited = inherited or Bounds()
+    return Bounds([*inherited.checked, *checked], [*inherited.unchecked, *unchecked])

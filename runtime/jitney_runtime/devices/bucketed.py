@@ -51,14 +51,18 @@ class BucketedRunner:
 
     def __init__(
         self,
+        fixed: PlainRunner,
         plain: PlainRunner,
         input_axes: Mapping[str, int | None],
         output_axes: Mapping[str, int],
         buckets: Sequence[Bucket],
         cuda_graphs: bool,
     ) -> None:
-        """An input with no batch axis is packed. The first bucket is the one that needs the most memory."""
-        self._plain = plain
+        """The buckets run in the session of `fixed`, which may be `plain` too.
+
+        An input with no batch axis is packed. The first bucket is the one that needs the most memory.
+        """
+        self._fixed, self._plain = fixed, plain
         self._device = plain.device
         self._input_axes = {name: axis for name, axis in input_axes.items() if axis is not None}
         self._packed = [name for name, axis in input_axes.items() if axis is None]
@@ -69,15 +73,15 @@ class BucketedRunner:
         for number in range(self.depth):
             self._free_slots.put(number)
 
-        plain.give_back_memory()
+        fixed.give_back_memory()
         places = self._device.call(partial(self._open_places, buckets, cuda_graphs))
         # By the shape of a row: each size, rising, with its place in each slot.
         self._sizes: dict[Hashable, list[tuple[int, list[_Place]]]] = {}
         for bucket, its_places in sorted(zip(buckets, places, strict=True), key=lambda pair: pair[0].rows):
             self._sizes.setdefault(self._row_shape(its_places[0].inputs), []).append((bucket.rows, its_places))
         # The others then reuse the first one's working memory.
-        plain.run(buckets[0].sample())
-        plain.memory_is_pinned = cuda_graphs
+        fixed.run(buckets[0].sample())
+        fixed.memory_is_pinned = cuda_graphs or fixed is not plain
         for bucket, its_places in zip(buckets, places, strict=True):
             sample = bucket.sample()
             for place in its_places:
@@ -144,7 +148,7 @@ class BucketedRunner:
 
     def _enqueue(self, place: _Place, uploads: list[Array], downloads: list[Array]) -> None:
         place.slot.upload(uploads)
-        self._plain.session.run_with_iobinding(place.binding, place.options)
+        self._fixed.session.run_with_iobinding(place.binding, place.options)
         place.slot.download(downloads)
 
     def _upload_for_cpu_nodes(self, place: _Place, uploads: list[Array]) -> None:
@@ -163,7 +167,7 @@ class BucketedRunner:
 
         def open_place(bucket: Bucket, slot: Slot) -> _Place:
             inputs, outputs = _views(slot, input_spans, bucket.inputs), _views(slot, output_spans, bucket.outputs)
-            binding = self._plain.session.io_binding()
+            binding = self._fixed.session.io_binding()
             self._device.keep(self, binding)
             self._bind(binding.bind_input, slot, inputs)
             self._bind(binding.bind_output, slot, outputs)

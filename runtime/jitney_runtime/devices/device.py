@@ -3,7 +3,6 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, TypeVar
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from jitney_runtime.core import cores
 from jitney_runtime.core.datatypes import Array
+from jitney_runtime.core.threads import Threads
 
 T = TypeVar("T")
 
@@ -47,13 +47,16 @@ class Device(Protocol):
     def keep(self, owner: object, wrapper: object) -> None:
         """Destroy one of onnxruntime's objects at a safe time, after `owner` has gone."""
 
-    # These three are called only inside `call`.
+    # These are called only inside `call`.
     def check(self) -> None:
         """Raise DeviceError if a fault has left the device unusable."""
 
     def free_memory(self) -> int: ...
 
     def open_slot(self, nbytes: int) -> Slot: ...
+
+    def hold(self, owner: object, array: Array) -> int:
+        """The address of the array's bytes on the device, for as long as `owner` and the array live."""
 
 
 class _HostSlot:
@@ -108,16 +111,19 @@ class Cpu:
     def open_slot(self, nbytes: int) -> Slot:
         return _HostSlot(nbytes)
 
+    def hold(self, owner: object, array: Array) -> int:
+        return int(array.ctypes.data)
+
 
 class CpuWorker(Cpu):
     """cpu:N. As on a GPU, the models that share it take turns in order."""
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=f"jitney-cpu-{number}")
+        self._thread = Threads(f"jitney-cpu-{number}", most=1)
 
     def __str__(self) -> str:
         return f"cpu:{self._number}"
 
     def call(self, work: Callable[[], T], alone: bool = False) -> T:
-        return self._thread.submit(work).result()
+        return self._thread.call(work)

@@ -6,12 +6,12 @@ import functools
 import importlib.util
 import io
 import os
-import re
 from pathlib import Path
 
 import onnxruntime
 
-from jitney_runtime.core.errors import DeviceError, quote
+from jitney_runtime.config.model_yaml import parse_device
+from jitney_runtime.core.errors import DeviceError
 from jitney_runtime.devices.device import Cpu, CpuWorker, Device
 
 CUDA_MAJOR = 13
@@ -25,14 +25,6 @@ INSTALL_GPU_WHEEL = (
     "run `pip uninstall -y onnxruntime onnxruntime-gpu`, then `pip install onnxruntime-gpu`: "
     "the two wheels overwrite each other"
 )
-
-
-def parse_device(name: str) -> str:
-    """The canonical spelling: auto, cpu, cpu:N or cuda:N."""
-    match = re.fullmatch(r"auto|(cpu|cuda)(?::([0-9]{1,3}))?", name.strip().lower())
-    if match is None:
-        raise ValueError(f"{quote(name)} is not a device; use auto, cpu, cuda, cuda:N or cpu:N")
-    return match[0] if match[0] in ("auto", "cpu") else f"{match[1]}:{int(match[2] or 0)}"
 
 
 def find_device(name: str, copy: int = 0) -> Device:
@@ -54,6 +46,9 @@ def gpu_is_present() -> bool:
 
 
 def count_gpus() -> int:
+    """Those that `auto` may use."""
+    if not gpu_is_present():
+        return 0
     check_gpus()
     from jitney_runtime.devices import cuda
 

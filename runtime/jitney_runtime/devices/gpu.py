@@ -6,19 +6,19 @@ It calls the CUDA runtime that onnxruntime has loaded, so that the two agree on 
 import ctypes
 import logging
 import queue
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from ctypes import byref, c_int, c_size_t, c_void_p
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jitney_runtime.core.datatypes import Array
 from jitney_runtime.core.errors import DeviceError, OutOfMemoryError
+from jitney_runtime.core.threads import Threads, background
 from jitney_runtime.devices.gate import Gate
 
 T = TypeVar("T")
@@ -60,15 +60,15 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=f"jitney-cuda-{index}")
+        self._thread = Threads(f"jitney-cuda-{index}", most=1, idle_seconds=None)
         self.call(lambda: _cuda("cudaSetDevice", index))
         self.stream = self.call(lambda: _create("cudaStreamCreateWithFlags", STREAM_NON_BLOCKING).value or 0)
         self._ways_to_free: dict[object, Callable[[], object]] = {}
         self._unowned: deque[object] = deque()
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_lost = False
-        # This thread never ends, so what is still kept at exit is left to the driver, whatever state the GPU is in.
-        threading.Thread(target=self._tidy, name=f"jitney-cuda-{index}-tidy", daemon=True).start()
+        # It never ends, so what is still kept at exit is left to the driver, whatever state the GPU is in.
+        background.start(self._tidy)
 
     def __str__(self) -> str:
         return f"cuda:{self.index}"
@@ -76,12 +76,12 @@ class Gpu:
     def call(self, work: Callable[[], T], alone: bool = False) -> T:
         if not alone:
             with _gate.shared():
-                return self._thread.submit(work).result()
+                return self._thread.call(work)
         with _gate.alone():
             try:
-                return self._thread.submit(work).result()
+                return self._thread.call(work)
             except Exception:
-                self._thread.submit(self._abandon_capture).result()
+                self._thread.call(self._abandon_capture)
                 raise
 
     def in_use(self) -> AbstractContextManager[object]:
@@ -116,6 +116,14 @@ class Gpu:
             self._free_after(memory, undo.pop_all().close)
         return _GpuSlot(self, np.frombuffer(memoryview(memory), np.uint8), twin.value or 0, stream, event)
 
+    def hold(self, owner: object, array: Array) -> int:
+        address = _create("cudaMalloc", c_size_t(array.nbytes))
+        self._free_after(owner, partial(_cuda, "cudaFree", address))
+        stream, source = c_void_p(self.stream), c_void_p(array.ctypes.data)
+        _cuda("cudaMemcpyAsync", address, source, c_size_t(array.nbytes), HOST_TO_DEVICE, stream)
+        _cuda("cudaStreamSynchronize", stream)
+        return address.value or 0
+
     def _free_after(self, owner: object, free: Callable[[], object]) -> None:
         key = object()
         self._ways_to_free[key] = free
@@ -130,8 +138,7 @@ class Gpu:
         while True:
             self._wake_ups.get()
             if self._unowned:
-                with suppress(RuntimeError):  # the program is ending
-                    self.call(self._free_unowned)
+                self.call(self._free_unowned)
 
     def _free_unowned(self) -> None:
         if self._is_lost or not self._unowned:

@@ -2,18 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-
-@dataclass(frozen=True)
-class GpuReading:
-    uuid: str
-    # Each is None where the GPU does not report it, as a MIG slice does not.
-    utilization: float | None
-    used_bytes: int | None
-    total_bytes: int | None
-    watts: float | None
+from jitney_runtime.core.stats import GpuReading
 
 
 def read_gpus() -> list[GpuReading]:

@@ -1,8 +1,8 @@
 """The runner's contract, and the plain runner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import onnxruntime
@@ -10,10 +10,17 @@ import onnxruntime
 from jitney_runtime.core.datatypes import BF16, Array, Tensors
 from jitney_runtime.core.errors import JitneyError, OutOfMemoryError
 from jitney_runtime.core.signature import Signature
-from jitney_runtime.devices.bounds import Bound, find_bounds
+from jitney_runtime.devices.bounds import Bounds, find_bounds
 from jitney_runtime.devices.device import Device
 from jitney_runtime.devices.sessions import SessionSettings, create_session, nodes_on_cpu, run_error, run_options
 from jitney_runtime.graph.files import Graph
+
+# Working memory below this is never tidied.
+LITTLE_BYTES = 2**26
+MAX_REMEMBERED_SIZES = 4096
+
+T = TypeVar("T")
+OpenSession = Callable[[Graph, Device, SessionSettings], Any]
 
 
 class Runner(Protocol):
@@ -28,23 +35,32 @@ class PlainRunner:
 
     depth = 1
 
-    def __init__(self, graph: Graph, signature: Signature, device: Device, settings: SessionSettings) -> None:
-        self.session = create_session(graph, device, settings)
+    def __init__(
+        self,
+        graph: Graph,
+        signature: Signature,
+        device: Device,
+        settings: SessionSettings,
+        open_session: OpenSession = create_session,
+        inherited: Bounds | None = None,
+    ) -> None:
+        self.session = open_session(graph, device, settings)
         device.keep(self, self.session)
         self.signature = signature
         self.device = device
         self._is_on_gpu = device.kind == "cuda"
         self.cpu_nodes = nodes_on_cpu(self.session, graph) if self._is_on_gpu else []
         # The CPU's kernels check these themselves.
-        self.bounds: Sequence[Bound] = find_bounds(graph, signature) if self._is_on_gpu else []
-        self.memory_is_pinned = False  # captured graphs hold its addresses
+        self.bounds = find_bounds(graph, signature, inherited) if self._is_on_gpu else Bounds()
+        self.memory_is_pinned = False  # buckets rely on it, and captured graphs hold its addresses
         self._options = run_options()
         self._outputs = list(signature.outputs)
         # The prepared graph takes and gives these as FP32.
         self._bfloat16_inputs = [name for name, spec in signature.inputs.items() if spec.datatype is BF16]
         self._bfloat16_outputs = [name for name, spec in signature.outputs.items() if spec.datatype is BF16]
         self._first_inputs: Tensors | None = None
-        self._largest_run = 0
+        self._sizes_run: set[Hashable] = set()
+        self._bytes_held = self._bytes_needed = 0
 
     def run(self, inputs: Tensors) -> Tensors:
         for name in self._bfloat16_inputs:
@@ -58,35 +74,51 @@ class PlainRunner:
 
     def check(self, inputs: Tensors) -> None:
         """Refuse what would make a GPU read out of bounds."""
-        for bound in self.bounds:
+        for bound in self.bounds.checked:
             if bound.is_certain:
                 bound.check(inputs)
 
     def give_back_memory(self) -> None:
         """onnxruntime keeps a GPU's working memory, and lets go of it only at the end of a run that asks."""
         if self._first_inputs is not None and not self.memory_is_pinned:
-            self._largest_run = 0
+            self._sizes_run.clear()
+            self._bytes_held = self._bytes_needed = 0
             with suppress(JitneyError):
                 self._run(self._first_inputs, run_options(shrink=self.device))
 
     def _run_on_gpu(self, inputs: Tensors) -> list[Array]:
         self.check(inputs)
-        # Pieces taken for smaller runs cannot be joined, and would pile up beside this one's.
-        size = sum(array.nbytes for array in inputs.values())
-        if size > self._largest_run:
-            self.give_back_memory()
-            self._largest_run = size
+        sizes = tuple([array.shape for array in inputs.values()])
         try:
-            arrays = self._run(inputs, self._options)
+            if sizes in self._sizes_run or self.memory_is_pinned:
+                return self._run(inputs, self._options)
+            arrays = self._run_measured(inputs)
+            self._first_inputs = self._first_inputs or inputs
+            # Pieces that were taken for smaller runs cannot be joined, so they pile up. Then keep only this run's.
+            if self._bytes_held > max(1.5 * self._bytes_needed, LITTLE_BYTES):
+                self.give_back_memory()
+                self._run_measured(inputs)
+                self._bytes_needed = self._bytes_held
         except OutOfMemoryError:
             self.give_back_memory()
             raise
-        self._first_inputs = self._first_inputs or inputs
+        if len(self._sizes_run) >= MAX_REMEMBERED_SIZES:
+            self._sizes_run.clear()
+        self._sizes_run.add(sizes)
+        return arrays
+
+    def _run_measured(self, inputs: Tensors) -> list[Array]:
+        free = self._on_device(self.device.free_memory)
+        arrays = self._run(inputs, self._options)
+        self._bytes_held += max(0, free - self._on_device(self.device.free_memory))
         return arrays
 
     def _run(self, inputs: Tensors, options: onnxruntime.RunOptions) -> list[Array]:
+        arrays: list[Array] = self._on_device(lambda: self.session.run(self._outputs, inputs, options))
+        return arrays
+
+    def _on_device(self, work: Callable[[], T]) -> T:
         try:
-            arrays: list[Array] = self.device.call(lambda: self.session.run(self._outputs, inputs, options))
+            return self.device.call(work)
         except Exception as error:
             raise run_error(error, self.device) from error
-        return arrays

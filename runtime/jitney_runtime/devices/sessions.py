@@ -31,6 +31,11 @@ _OUT_OF_MEMORY = re.compile(
     "Failed to allocate|out of memory|bad_alloc|ALLOC_FAILED|ALLOCATION_FAILED|Available memory of"
 )
 _SHAPE_ARITHMETIC = ("Cast", "Concat", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
+_REPAIRS = {
+    "locale": "; generate that locale with `locale-gen`",
+    "have not been partitioned": "; a GPU node reads a size that the CPU works out, and a CUDA graph cannot hold that "
+    "copy. Remove cuda_graphs, or export the model with PyTorch's newer exporter, as `jitney convert` does",
+}
 _creating = threading.Lock()
 
 
@@ -48,6 +53,7 @@ class SessionSettings:
     cuda_graphs: bool = False
     tf32: bool = False
     tuning: Mapping[str, object] = field(default_factory=dict)  # attributes of onnxruntime's SessionOptions
+    weights: Mapping[str, onnxruntime.OrtValue] = field(default_factory=dict)  # already on the device, and shared
 
 
 def create_session(graph: Graph, device: Device, settings: SessionSettings) -> onnxruntime.InferenceSession:
@@ -60,6 +66,11 @@ def create_session(graph: Graph, device: Device, settings: SessionSettings) -> o
     options.enable_mem_pattern = False
     for name, value in settings.tuning.items():
         setattr(options, name, value)
+    for tensor in graph.proto.graph.initializer:
+        if tensor.name in settings.weights:
+            options.add_initializer(tensor.name, settings.weights[tensor.name])
+    if settings.weights and device.kind == "cpu":
+        options.add_session_config_entry("session.disable_prepacking", "1")  # which would copy them
     if any(opset.domain == jitney_ops.DOMAIN for opset in graph.proto.opset_import):
         options.register_custom_ops_library(str(jitney_ops.library_path()))
     source = graph.proto.SerializeToString() if graph.rewritten else graph.path
@@ -84,7 +95,7 @@ def create_session(graph: Graph, device: Device, settings: SessionSettings) -> o
                 disabled_optimizers=disabled,
             )
     except Exception as error:
-        repair = "; generate that locale with `locale-gen`" if "locale" in str(error) else ""
+        repair = next((words for cause, words in _REPAIRS.items() if cause in str(error)), "")
         raise LoadError(f"onnxruntime cannot load {graph.path}: {_plain_words(error)}{repair}") from error
     # It keeps the graph's bytes, a second copy of the weights, for a fallback that is turned off.
     session._model_bytes = None
@@ -123,6 +134,8 @@ def run_options(cuda_graph: int = NO_GRAPH, wait: bool = True, shrink: Device | 
 def run_error(error: Exception, device: Device) -> JitneyError:
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return OutOfMemoryError(f"{device} is out of memory")
+    if "invalid configuration argument" in str(error):
+        return InvalidRequestError("the model's GPU kernels cannot take these shapes; is an input empty?")
     if isinstance(error, DeviceError) or _DEVICE_FAULT.search(str(error)):
         # Some faults spoil one run and some the whole process. Only asking the device again tells which.
         try:

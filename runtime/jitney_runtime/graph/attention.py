@@ -12,11 +12,14 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from jitney_runtime.core.datatypes import Array
-from jitney_runtime.graph.nodes import constants, drop_unneeded_nodes, needed_nodes, operands, sort_nodes
+from jitney_runtime.graph.nodes import constants, drop_unneeded_nodes, needed_nodes, operands, set_attribute, sort_nodes
 
 CONTRIB = "com.microsoft"
 # Far enough to swamp any score. The fused kernels scale a bias before they use it, and -3.4e38 would overflow.
 LARGEST_BIAS = 1e30
+SWAMPING = -1e12
+# All that exporters use to work out one over the root of a head's size.
+_FOR_THE_USUAL_SCALE = {"Cast", "Constant", "Div", "Gather", "Pow", "Reciprocal", "Slice", "Sqrt", "Squeeze"}
 
 
 class _NoMatchError(Exception):
@@ -67,8 +70,14 @@ class _Fuser:
         found = _Attention()
         scores = self._scores(softmax.input[0], found)
         mixing = self._mixing(softmax)
-        for tensor in (*scores.input, mixing.input[1]):
+        for tensor in scores.input:
             self._projection(tensor, found)
+        scale = found.scale
+        self._projection(mixing.input[1], found)
+        if found.scale != scale:
+            raise _NoMatchError
+        if any(node.op_type == "Reshape" for node in self._readers.get(mixing.output[0], [])):
+            mixing = self._reader(mixing, "Reshape")
         joining = self._reader(self._reader(mixing, "Transpose"), "Reshape")
         is_self_attention = len(set(found.sources)) == 1 and len({each.shape for each in found.weights}) == 1
         if not is_self_attention or not found.heads or found.weights[0].shape[1] % found.heads:
@@ -76,9 +85,10 @@ class _Fuser:
         inputs = [found.sources[0], self._weight(np.hstack(found.weights)), self._weight(np.hstack(found.biases))]
         if found.masks:
             inputs += ["", "", self._bias(found)]
-        scale = {} if found.scale is None else {"scale": found.scale}
         fused = helper.make_node("Attention", inputs, joining.output, softmax.name, None, CONTRIB)
-        fused.attribute.extend(helper.make_attribute(*each) for each in {"num_heads": found.heads, **scale}.items())
+        set_attribute(fused, "num_heads", found.heads)
+        if scale is not None:
+            set_attribute(fused, "scale", scale)
         softmax.name = ""
         joining.CopyFrom(fused)
 
@@ -86,7 +96,11 @@ class _Fuser:
         """Back past the masks and the scaling, to the product of queries and keys."""
         while (node := self._maker(tensor)).op_type in ("Add", "Where"):
             found.masks.insert(0, node)
-            tensor = node.input[self._product_operand(node)]
+            position = self._product_operand(node)
+            # A score that is replaced must come out as if the replacement had been added to it.
+            if node.op_type == "Where" and not self._array(node.input[3 - position]).max() <= SWAMPING:
+                raise _NoMatchError
+            tensor = node.input[position]
         return self._maker(self._unscaled(tensor, found), "MatMul")
 
     def _product_operand(self, node: NodeProto) -> int:
@@ -98,7 +112,13 @@ class _Fuser:
     def _mixing(self, softmax: NodeProto) -> NodeProto:
         """The product with the values. PyTorch first turns any NaN into 0."""
         guards = [node for node in self._readers.get(softmax.output[0], []) if node.op_type == "Where"]
-        return self._reader(guards[0] if guards else softmax, "MatMul")
+        if not guards:
+            return self._reader(softmax, "MatMul")
+        condition, if_true, if_false = guards[0].input
+        is_nan_guard = list(self._maker(condition, "IsNaN").input) == [if_false] and not self._array(if_true).any()
+        if not is_nan_guard:
+            raise _NoMatchError
+        return self._reader(guards[0], "MatMul")
 
     def _projection(self, tensor: str, found: _Attention) -> None:
         split = None
@@ -121,6 +141,7 @@ class _Fuser:
     def _unscaled(self, tensor: str, found: _Attention) -> str:
         while (node := self._maker(tensor)).op_type in ("Mul", "Div") and node.input[1] not in self._from_products:
             if node.input[1] not in self._constants:
+                self._require_from_shapes(node.input[1])
                 found.scale = None
             elif (factor := self._array(node.input[1])).size != 1 or not factor.item():
                 raise _NoMatchError
@@ -128,6 +149,13 @@ class _Fuser:
                 found.scale *= factor.item() if node.op_type == "Mul" else 1 / factor.item()
             tensor = node.input[0]
         return tensor
+
+    def _require_from_shapes(self, tensor: str) -> None:
+        if tensor not in self._constants and (node := self._maker(tensor)).op_type != "Shape":
+            if node.op_type not in _FOR_THE_USUAL_SCALE:
+                raise _NoMatchError
+            for name in filter(None, node.input):
+                self._require_from_shapes(name)
 
     def _heads(self, shape: str, width: int) -> int:
         """`shape` ends in the number of heads and the size of one. Either may be -1."""

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from onnx import NodeProto, helper, numpy_helper
 
 import jitney_ops
+from jitney_runtime.graph.cutting import part_of
 from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.inference import without_sizes
 from jitney_runtime.graph.nodes import name_nodes, needed_nodes
 
 _PREFIX = "jitney/"
@@ -24,6 +26,9 @@ class Editor:
         self._model = onnx.ModelProto()
         self._model.CopyFrom(graph.proto)
         self.graph = self._model.graph
+        self._own = {value.name: value for value in (*graph.proto.graph.input, *graph.proto.graph.output)}
+        self._own_outputs = [value.name for value in graph.proto.graph.output]
+        self._replaced_inputs: list[str] = []
         self._numbers = count()
         self._insert_at = len(self.graph.node)
         versions = [opset.version for opset in self._model.opset_import if opset.domain in ("", "ai.onnx")]
@@ -61,6 +66,7 @@ class Editor:
 
     def remove_input(self, name: str) -> None:
         self.graph.input.remove(next(value for value in self.graph.input if value.name == name))
+        self._replaced_inputs.append(name)
 
     def keep_outputs(self, types: dict[str, int]) -> None:
         """Make these the only outputs, and drop the nodes that they do not need."""
@@ -80,3 +86,11 @@ class Editor:
             self._model.opset_import.append(jitney_ops.OPSET)
         name_nodes(self.graph)
         return Graph(self._model, self._path, rewritten=True)
+
+    def parts(self) -> tuple[Graph | None, Graph | None]:
+        """What was attached before the graph, and what after it. The graph itself must be unchanged."""
+        whole = self.finish()
+        types = {name: without_sizes(value) for name, value in self._own.items()}
+        added = {value.name: value for value in self.graph.output if value.name not in self._own_outputs}
+        before = part_of(whole, types, [], self._replaced_inputs) if self._replaced_inputs else None
+        return before, part_of(whole, types | added, self._own_outputs, list(added)) if added else None

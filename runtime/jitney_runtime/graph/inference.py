@@ -8,23 +8,26 @@ from collections.abc import Sequence
 import onnx
 from onnx import TensorProto, ValueInfoProto, helper
 
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.graph.tools import using_tools
+
 LARGEST_SHAPE_TENSOR = 64
 
 
 def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
     """Each tensor of the main graph whose type is known."""
     graph = model.graph
-    return _infer(model, graph.input, graph.output, [*map(_without_sizes, graph.value_info)])
+    return _infer(model, graph.input, graph.output, [*map(without_sizes, graph.value_info)])
 
 
-def infer_from_inputs(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
+def infer_from_inputs(model: onnx.ModelProto, symbolic: bool = False) -> dict[str, ValueInfoProto]:
     """Likewise, but trusting no shape that is declared further on. Every variable axis of an input has a name."""
     inputs = copy.deepcopy(list(model.graph.input))
     for value in inputs:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if not dim.dim_param and (not dim.HasField("dim_value") or dim.dim_value < 0):
                 dim.dim_param = f"{value.name}/{axis}"
-    return _infer(model, inputs, [], [])
+    return _infer(model, inputs, [], [], symbolic)
 
 
 def _infer(
@@ -32,6 +35,7 @@ def _infer(
     inputs: Sequence[ValueInfoProto],
     outputs: Sequence[ValueInfoProto],
     hints: Sequence[ValueInfoProto],
+    symbolic: bool = False,
 ) -> dict[str, ValueInfoProto]:
     """Inference serialises its model, so it is given a light one."""
     graph = model.graph
@@ -50,14 +54,20 @@ def _infer(
     light = helper.make_graph(graph.node, "light", [*inputs, *weights], outputs, small, value_info=hints)
     skeleton = helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
     # If it fails, onnxruntime will say what is wrong with the graph.
-    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
+    if symbolic:
+        with contextlib.suppress(LoadError), using_tools("inference failed"):
+            from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+            light = SymbolicShapeInference.infer_shapes(skeleton, auto_merge=True).graph
+    else:
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
     return {
         value.name: value for value in (*inputs, *light.value_info, *light.output, *outputs) if value.HasField("type")
     }
 
 
-def _without_sizes(value: ValueInfoProto) -> ValueInfoProto:
+def without_sizes(value: ValueInfoProto) -> ValueInfoProto:
     """Declared inner sizes are often left over from the example that a model was exported with."""
     loose = copy.deepcopy(value)
     for dim in loose.type.tensor_type.shape.dim:

@@ -1,15 +1,15 @@
 """Finds the lookups whose indices a graph computes from a request, such as a text's positions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.indices import LOOKUPS, direct_indices
-from jitney_runtime.graph.nodes import attribute, constants, nodes_on_values
+from jitney_runtime.graph.nodes import attribute, constants, nodes_on_values, reached_by
 from jitney_runtime.graph.sketch import Sketch
 
 # What a lookup's indices are:
@@ -41,30 +41,53 @@ class Arithmetic:
     is_sized_by_values: bool  # so a small request could make it slow
 
 
-def find_lookups(graph: Graph, signature: Signature) -> list[tuple[Lookup, Arithmetic]]:
-    """Only the main graph counts, since a branch may never run. Indices that come out of a layer are left out."""
+def find_lookups(
+    graph: Graph, signature: Signature, kinds: Collection[Kind] = get_args(Kind)
+) -> list[tuple[Lookup, Arithmetic | None]]:
+    """Only the main graph counts, since a branch may never run. Indices that come out of a layer are left out.
+
+    A lookup has no arithmetic if a request's values are its indices, and the size of its table cannot be worked out.
+    """
     source = graph.proto.graph
     fixed, direct = constants(source), direct_indices(source, signature)
-    from_values = {*signature.inputs, *(name for node in nodes_on_values(source) for name in node.output)}
+    from_values = reached_by(source, signature.inputs)
     distinct: dict[object, Lookup] = {}
     for lookup in _lookups(source, fixed):
         has_index_range = lookup.kind == "index" and lookup.indices in direct and lookup.table in fixed
         is_constant = lookup.indices in fixed and lookup.table not in from_values
-        if not has_index_range and not is_constant:
+        if lookup.kind in kinds and not has_index_range and not is_constant:
             # Each layer may look the same indices up in a table of the same size.
             table = tuple(fixed[lookup.table].dims) if lookup.table in fixed else lookup.table
             distinct.setdefault((lookup.kind, lookup.indices, table, lookup.axis), lookup)
     if not distinct:
         return []
-    sketch, found = Sketch(graph, signature), []
+    sketch = Sketch(graph, signature)
+    found: list[tuple[Lookup, Arithmetic | None]] = []
     for lookup in distinct.values():
         indices = sketch.shape_of(lookup.indices) if lookup.kind == "length" else lookup.indices
         if not indices or not sketch.has(indices):
             continue
-        sizes = sketch.shape_of(lookup.table) if lookup.kind == "tuple" else sketch.size_of(lookup.table, lookup.axis)
+        sizes = _sizes(sketch, lookup)
+        if sizes is None and lookup.indices in from_values:
+            sketch.infer_further()
+            sizes = _sizes(sketch, lookup)
+            if sizes is None:
+                found.append((lookup, None))
         if sizes and (part := sketch.cut_out([indices, sizes])).proto.graph.input:
             found.append((lookup, _arithmetic(part)))
     return found
+
+
+def picking_along(graph: GraphProto, signature: Signature, padded: Collection[str]) -> NodeProto | None:
+    """A node by which a request picks places out of what the padded inputs become, and so could pick the filler."""
+    from_padded = reached_by(graph, padded)
+    from_others = reached_by(graph, {spec.name for spec in signature.required} - set(padded)) - from_padded
+    picks = from_others | direct_indices(graph, signature).keys()
+    for node in graph.node:
+        is_picking = node.op_type in ("Gather", "GatherElements", "GatherND", "Slice")
+        if is_picking and node.input[0] in from_padded and not picks.isdisjoint(node.input[1:]):
+            return node
+    return None
 
 
 def _lookups(graph: GraphProto, fixed: Mapping[str, TensorProto]) -> Iterator[Lookup]:
@@ -79,6 +102,10 @@ def _lookups(graph: GraphProto, fixed: Mapping[str, TensorProto]) -> Iterator[Lo
             yield Lookup(node, "length", given[0], given[3])
         if node.op_type == "Slice" and given[0] in fixed and 2 in given:
             yield Lookup(node, "slice", given[2], given[0], _first_value(fixed.get(given.get(3, ""))))
+
+
+def _sizes(sketch: Sketch, lookup: Lookup) -> str | None:
+    return sketch.shape_of(lookup.table) if lookup.kind == "tuple" else sketch.size_of(lookup.table, lookup.axis)
 
 
 def _first_value(tensor: TensorProto | None) -> int:

@@ -62,6 +62,15 @@ def nodes_on_values(graph: GraphProto, outer: Iterable[str] = ()) -> list[NodePr
     return found
 
 
+def reached_by(graph: GraphProto, names: Iterable[str]) -> set[str]:
+    """These tensors, and those that their values reach."""
+    reached = set(names)
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(operands(node)):
+            reached.update(node.output)
+    return reached
+
+
 def name_nodes(graph: GraphProto) -> bool:
     """onnxruntime and its tools tell nodes apart by name. True if any had none."""
     nodes = list(all_nodes(graph))

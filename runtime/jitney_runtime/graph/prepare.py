@@ -1,7 +1,7 @@
 """The rewrites that let any graph be served as plain tensors. None of them changes an answer."""
 
 import sys
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx
 from onnx import GraphProto, TensorProto, helper
@@ -9,25 +9,25 @@ from onnx import GraphProto, TensorProto, helper
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.division import guard_division
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.nodes import all_nodes, attribute, rename, set_attribute
+from jitney_runtime.graph.nodes import all_nodes, attribute, name_nodes, rename, set_attribute
 from jitney_runtime.graph.signature import read_signature
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     graph: Graph
     signature: Signature
     labels: dict[str, list[str]]  # by output, where the graph names its classes
 
 
-def prepare(graph: Graph) -> Prepared:
-    """Rewrite `graph` in place."""
+def prepare(graph: Graph, name_all: bool = False) -> Prepared:
+    """Rewrite `graph` in place. With `name_all`, every node has a name, by which to ask where it runs."""
+    named = name_all and name_nodes(graph.proto.graph)
     labels = _unzip_maps(graph.proto.graph)
     relocalised = _use_builtin_locale(graph.proto.graph)
     guarded = guard_division(graph.proto)
     signature = read_signature(graph.proto)
     widened = _widen_bfloat16(graph.proto.graph)
-    is_rewritten = graph.rewritten or bool(labels) or relocalised or guarded or widened
+    is_rewritten = graph.rewritten or bool(labels) or relocalised or guarded or widened or named
     return Prepared(Graph(graph.proto, graph.path, is_rewritten), signature, labels)
 
 

@@ -24,6 +24,7 @@ class Sketch:
 
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self._source = source = graph.proto.graph
+        self._model: onnx.ModelProto | None = graph.proto
         self._inferred = infer_from_inputs(graph.proto)
         self._required = [spec.name for spec in signature.required]
         self._fixed_shapes = {name: list(tensor.dims) for name, tensor in constants(source).items()}
@@ -43,6 +44,12 @@ class Sketch:
                 axes = slice(attribute(node, "start"), attribute(node, "end"))
                 if shape := self._inferred_shape(node.input[0], axes):
                     self._append(helper.make_node("Identity", [shape], node.output))
+
+    def infer_further(self) -> None:
+        """onnxruntime's inference follows sizes through a transformer, but takes seconds."""
+        if self._model is not None:
+            self._inferred |= infer_from_inputs(self._model, symbolic=True)
+            self._model = None
 
     def has(self, tensor: str) -> bool:
         return tensor in self._known

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitney_runtime.batching.engine import GraphEngine
+from jitney_runtime.audit.planning import Planned
 from jitney_runtime.config.triton_file import TritonConfig, datatype_of
 from jitney_runtime.core.binary_tensors import read_bytes
 from jitney_runtime.core.datatypes import BYTES, Array, Datatype
@@ -16,28 +16,30 @@ from jitney_runtime.graph.files import inside
 MAX_VALUES = 2**28
 
 
-def warm_up(engine: GraphEngine, triton: TritonConfig, folder: Path) -> None:
+def warm_up(planned: Planned, triton: TritonConfig, folder: Path) -> list[str]:
+    """Gives a note for each."""
     for sample in triton.model_warmup:
         try:
-            _run(engine, sample, sample.batch_size or 1 if triton.max_batch_size else None, folder)
+            _run(planned, sample, sample.batch_size or 1 if triton.max_batch_size else None, folder)
         except (InvalidRequestError, OSError) as error:
             raise LoadError(f"config.pbtxt: model_warmup {quote(sample.name)} failed: {error}") from error
-        engine.report.notes.append(f"warmed up with {quote(sample.name)} from config.pbtxt")
+    return [f"warmed up with {quote(sample.name)} from config.pbtxt" for sample in triton.model_warmup]
 
 
-def _run(engine: GraphEngine, sample: Any, rows: int | None, folder: Path) -> None:
-    batcher, report = engine.batcher, engine.report
-    inputs = engine.sampler.make(rows or 1) if report.sequence and engine.sampler else {}
+def _run(planned: Planned, sample: Any, rows: int | None, folder: Path) -> None:
+    plan, examined = planned.plan, planned.examined
+    layout, sampler = examined.verdict.layout, examined.verdict.sampler
+    inputs = sampler.make(rows or 1) if examined.blueprint.spec.sequence and sampler else {}
     for name, described in sample.inputs.items():
         if min(described.dims, default=0) < 0 or math.prod(described.dims) * (rows or 1) > MAX_VALUES:
             raise InvalidRequestError(f"input {quote(name)} needs dims from 0, and at most {MAX_VALUES} values")
-        row = _values(described, datatype_of(described) or report.signature.input(name).datatype, folder)
+        row = _values(described, datatype_of(described) or examined.signature.input(name).datatype, folder)
         inputs[name] = row if rows is None else np.stack([row] * rows)
-    inputs, form = engine.intake.accept(inputs)
-    if report.layout and form.rows > report.limits.max_rows:
-        inputs, form = engine.intake.accept(report.layout.piece(inputs, 0, report.limits.max_rows))
+    inputs, form = plan.intake.accept(inputs)
+    if layout and form.rows > plan.limits.max_rows:
+        inputs, form = plan.intake.accept(layout.piece(inputs, 0, plan.limits.max_rows))
     for _ in range(sample.count or 1):
-        batcher.collator.run(batcher.runner.run, [inputs], [form.rows])
+        plan.collator.run(plan.runner.run, [inputs], [form.rows])
 
 
 def _values(described: Any, datatype: Datatype, folder: Path) -> Array:

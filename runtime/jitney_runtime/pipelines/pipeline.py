@@ -1,156 +1,185 @@
 """Runs each request through a pipeline's steps, each as soon as its inputs exist."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 
-from jitney_runtime.batching.batcher import Batcher, Job, clock, deliver
 from jitney_runtime.batching.collate import Collator
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.batching.intake import Intake
-from jitney_runtime.batching.policy import BatchLimits, Policy
+from jitney_runtime.batching.scatter import scatter_items
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.description import Report
-from jitney_runtime.core.errors import JitneyError, quote
+from jitney_runtime.core.description import Description
+from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Ticket
+from jitney_runtime.core.errors import InvalidRequestError, JitneyError, quote
 from jitney_runtime.core.layout import Layout
-from jitney_runtime.core.request import Cancellable, OnDone, Request, Result
+from jitney_runtime.core.limits import BatchLimits
+from jitney_runtime.core.request import Request, Result
 from jitney_runtime.core.stats import ModelStats, RunTime
 from jitney_runtime.pipelines.wiring import Step, Wiring
-from jitney_runtime.sources.source import Source
 
 
-class Pipeline(Engine):
-    def __init__(self, source: Source, wiring: Wiring, owns_steps: bool, notes: Sequence[str] = ()) -> None:
+class Pipeline:
+    """An engine with no queue. It knows its steps only as engines."""
+
+    def __init__(self, description: Description, wiring: Wiring, stats: ModelStats, owns_steps: bool) -> None:
         """It owns its steps if they are stages of one graph, and not models that are also served themselves."""
-        super().__init__(_report(source, wiring, notes), ModelStats())
-        self.wiring = wiring
+        self.description = description
+        self.stats = stats
         self.feeder_counts = {step: len(wiring.feeders(step)) for step in wiring.steps}
         self.followers = {
             step: [each for each in wiring.steps if step in wiring.feeders(each)] for step in wiring.steps
         }
         self._intake = Intake(wiring.signature, Collator(), {})
+        self._engines = [step.engine for step in wiring.steps]
         self._owns_steps = owns_steps
-        self.borrowed = [] if owns_steps else [step.engine for step in wiring.steps]
+        self._borrowed = [engine.lease() for engine in self._engines]
+        self._leases: set[Lease] = set()
 
-    @property
-    def batchers(self) -> list[Batcher]:
-        return [batcher for step in self.wiring.steps if self._owns_steps for batcher in step.engine.batchers]
-
-    @property
-    def policy(self) -> Policy[Job]:
-        return self.wiring.steps[0].engine.policy
-
-    @property
-    def fault(self) -> str | None:
-        return next(filter(None, (step.engine.fault for step in self.wiring.steps)), None)
-
-    def check_room(self) -> None:
+    def check_room(self, priority: int | None = None) -> None:
         # Every step's queue, so that few requests are refused after their first steps have run.
-        for step in self.wiring.steps:
-            step.engine.check_room()
+        for engine in self._engines:
+            engine.check_room(priority)
 
-    def enqueue(self, request: Request, on_done: OnDone, admitted: bool) -> Cancellable:
-        self._intake.accept(request.inputs)
-        if not admitted:
-            self.check_room()
-            for step in self.wiring.steps:
-                step.engine.policy.check_wait(step.engine.policy.queue_limits.priority_of(request.priority))
-        return _Journey(self, request, on_done, admitted)
+    def lease(self) -> Lease:
+        return Lease(self._leases)
+
+    def submit(self, group: Sequence[Request], on_done: OnDone) -> Ticket:
+        return OneByOne(self._start, group, on_done)
+
+    def snapshot(self) -> Snapshot:
+        steps = [engine.snapshot() for engine in self._engines]
+        own = steps if self._owns_steps else []
+        return Snapshot(
+            self.stats,
+            next((step.fault for step in steps if step.fault), None),
+            len(self._leases),
+            running_batches=sum(step.running_batches for step in own),
+            queued_requests=sum(step.queued_requests for step in own),
+            held_requests=sum(step.held_requests for step in own),
+            queued_rows=sum(step.queued_rows for step in own),
+            queued_bytes=sum(step.queued_bytes for step in own),
+            limits=[limits for step in own for limits in step.limits],
+        )
+
+    def close(self) -> None:
+        for lease in self._borrowed:
+            lease.release()
+        for engine in self._engines if self._owns_steps else ():
+            engine.close()
+
+    def _start(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+        if request.sequence_id is not None:
+            raise InvalidRequestError("the model keeps no state, so it takes no sequence_id")
+        return scatter_items(request, on_done, self._start_item, self.description.limits.max_rows, None)
+
+    def _start_item(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+        self._intake.accept(request.items[0])
+        if not request.is_admitted:
+            self.check_room(request.priority)
+        return _Journey(self, request, on_done)
 
 
 class _Journey:
-    __slots__ = ("_admitted", "_on_done", "_pipeline", "_request", "_running", "_started", "_tensors", "_unfed")
+    """One item's way through the steps. Its constructor is a `Start`."""
 
-    def __init__(self, pipeline: Pipeline, request: Request, on_done: OnDone, admitted: bool) -> None:
+    __slots__ = ("_error", "_on_done", "_pipeline", "_request", "_running", "_started", "_tensors", "_unfed")
+
+    def __init__(self, pipeline: Pipeline, request: Request, on_done: Callable[[Result], None]) -> None:
         self._pipeline = pipeline
-        self._on_done = on_done
-        self._admitted = admitted
-        self._started = clock()
-        self._tensors = dict(request.inputs)
+        self._on_done: Callable[[Result], None] | None = None  # until it has started: a refusal is raised instead
+        self._error: Exception | None = None
+        self._started = monotonic()
+        self._tensors = dict(request.items[0])
         self._unfed = dict(pipeline.feeder_counts)
-        self._running: dict[Step, Cancellable] = {}
+        self._running: dict[Step, Ticket] = {}
         self._request = request
         # The timeout is on the wait to start.
-        for step, count in pipeline.feeder_counts.items():
-            if not count:
-                self._start(step, request.timeout)
+        self._start([step for step, count in self._unfed.items() if not count], request.timeout)
+        if self._error is not None:
+            raise self._error
+        self._on_done = on_done
 
     def cancel(self) -> None:
         for ticket in self._running.values():
-            ticket.cancel()
+            ticket.cancel(0)
         self._running.clear()
 
-    def _start(self, step: Step, timeout: float | None) -> None:
-        tensors = self._tensors
-        inputs = {own: tensors[name] for own, name in step.inputs.items() if name in tensors}
-        try:
-            request = Request(inputs, self._request.priority, timeout, timeline=self._request.timeline)
-            self._running[step] = step.engine.enqueue(request, partial(self._on_step, step), self._admitted)
-        except JitneyError as error:
-            self.cancel()
-            raise _in_step(step, error) from None
+    def _start(self, steps: Sequence[Step], timeout: float | None) -> None:
+        tensors, request = self._tensors, self._request
+        for step in steps:
+            if self._error is not None:
+                return
+            inputs = {own: tensors[name] for own, name in step.inputs.items() if name in tensors}
+            passed = Request(
+                [inputs], request.priority, timeout, is_admitted=request.is_admitted, timeline=request.timeline
+            )
+            ticket = step.engine.submit([passed], partial(self._on_step, step))
+            if self._error is None:
+                self._running[step] = ticket
 
-    def _on_step(self, step: Step, result: Result) -> None:
-        del self._running[step]
+    def _on_step(self, step: Step, _: Sequence[int], results: Sequence[Result]) -> None:
+        self._running.pop(step, None)
+        (result,) = results
         if isinstance(result, Exception):
+            self._error = _in_step(step, result)
             self.cancel()
-            deliver(self._on_done, _in_step(step, result))
+            if self._on_done is not None:
+                self._on_done(self._error)
             return
         for own, name in step.outputs.items():
-            self._tensors[name] = result[own]
-        try:
-            for follower in self._pipeline.followers[step]:
-                self._unfed[follower] -= 1
-                if not self._unfed[follower]:
-                    self._start(follower, None)
-        except JitneyError as error:
-            deliver(self._on_done, error)
-            return
-        if not self._running:
+            self._tensors[name] = result[0][own]
+        for follower in self._pipeline.followers[step]:
+            self._unfed[follower] -= 1
+        self._start([each for each in self._pipeline.followers[step] if not self._unfed[each]], None)
+        if not self._running and self._error is None:
             self._finish()
 
     def _finish(self) -> None:
-        pipeline = self._pipeline
-        layout, stats = pipeline.report.layout, pipeline.stats
-        rows = (layout.rows(self._tensors) if layout else None) or 1
+        description, stats = self._pipeline.description, self._pipeline.stats
+        rows = (description.layout.rows(self._tensors) if description.layout else None) or 1
         # The steps' own statistics have the queues and the batches. Here a request is one run, from end to end.
         stats.queue_seconds.observe(0)
-        stats.record(RunTime(1, rows, 0, 0, clock() - self._started, 0))
-        deliver(self._on_done, {name: self._tensors[name] for name in pipeline.signature.outputs})
+        stats.record(RunTime(1, rows, 0, 0, monotonic() - self._started, 0))
+        assert self._on_done is not None
+        self._on_done([{name: self._tensors[name] for name in description.signature.outputs}])
 
 
 def _in_step(step: Step, error: Exception) -> Exception:
     return type(error)(f"step {quote(step.name)}: {error}") if isinstance(error, JitneyError) else error
 
 
-def _report(source: Source, wiring: Wiring, notes: Sequence[str]) -> Report:
-    reports = [step.engine.report for step in wiring.steps]
+def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[str]) -> Description:
+    parts = [step.engine.description for step in wiring.steps]
     example: Tensors = {}
     axes: dict[str, int | None] = {}
-    labels: dict[str, list[str]] = {}
-    for step, report in zip(wiring.steps, reports, strict=True):
-        example |= {step.inputs[own]: array for own, array in (report.example or {}).items() if own in step.inputs}
-        labels |= {name: report.labels[own] for own, name in step.outputs.items() if own in report.labels}
-        if report.layout:
-            axes |= {name: report.layout.input_axes.get(own) for own, name in step.inputs.items() if name not in axes}
-            axes |= {name: report.layout.output_axes[own] for own, name in step.outputs.items()}
+    labels: dict[str, Sequence[str]] = {}
+    for step, part in zip(wiring.steps, parts, strict=True):
+        example |= {step.inputs[own]: array for own, array in (part.example or {}).items() if own in step.inputs}
+        labels |= {name: part.labels[own] for own, name in step.outputs.items() if own in part.labels}
+        if part.layout:
+            axes |= {name: part.layout.input_axes.get(own) for own, name in step.inputs.items() if name not in axes}
+            axes |= {name: part.layout.output_axes[own] for own, name in step.outputs.items()}
     required, outputs = [spec.name for spec in wiring.signature.required], wiring.signature.outputs
-    is_batched = all(report.layout for report in reports)
+    is_batched = all(part.layout for part in parts)
     return replace(
-        reports[0],
-        name=source.name,
-        version=source.version,
-        device=", ".join(dict.fromkeys(report.device for report in reports)),
+        parts[0],
+        name=name,
+        version=version,
+        devices=list(dict.fromkeys(part.device for part in parts)),
+        gpus=sorted({gpu for part in parts for gpu in part.gpus}),
+        task=None,
+        why_no_task=None,
         runner="pipeline",
         signature=wiring.signature,
         labels={name: names for name, names in labels.items() if name in outputs},
         verdict="by step",
         reason="each step is batched on its own",
-        tolerance=max(report.tolerance for report in reports),
+        tolerance=max(part.tolerance for part in parts),
         layout=Layout({name: axes[name] for name in required}, {name: axes[name] for name in outputs})
         if is_batched
         else None,
-        limits=BatchLimits(min(report.limits.max_rows for report in reports)),
+        limits=BatchLimits(min(part.limits.max_rows for part in parts)),
         padding=None,
         precision=None,
         gpu=None,
@@ -158,12 +187,12 @@ def _report(source: Source, wiring: Wiring, notes: Sequence[str]) -> Report:
         notes=list(notes),
         declared={},
         example={name: example[name] for name in required} if all(name in example for name in required) else None,
-        check_seconds=sum(report.check_seconds for report in reports),
+        check_seconds=sum(part.check_seconds for part in parts),
     )
 
 
 def _describe(step: Step) -> str:
-    report = step.engine.report
+    part = step.engine.description
     crossing = f"{', '.join(step.inputs.values())} -> {', '.join(step.outputs.values())}"
-    batching = report.verdict if report.layout else f"{report.verdict}: {report.reason}"
-    return f"{step.name} on {report.device}: {crossing} ({batching})"
+    batching = part.verdict if part.layout else f"{part.verdict}: {part.reason}"
+    return f"{step.name} on {part.device}: {crossing} ({batching})"

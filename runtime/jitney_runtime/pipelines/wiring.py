@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, quote, quote_all, suggest
 from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
 
@@ -30,12 +30,12 @@ class Wiring:
 
 def make_step(name: str, engine: Engine, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Step:
     """A required input that is left out keeps its own name, and so does every output if none is given."""
-    signature = engine.signature
+    signature = engine.description.signature
     for role, given, known in (("input", inputs, signature.inputs), ("output", outputs, signature.outputs)):
         for tensor in given:
             if tensor not in known:
                 raise LoadError(f"step {quote(name)} has no {role} {quote(tensor)}; {suggest(tensor, known)}")
-    if engine.report.sequence:
+    if engine.description.sequence:
         raise LoadError(f"step {quote(name)} keeps state, which a pipeline cannot pass on")
     all_inputs = {spec.name: spec.name for spec in signature.required} | dict(inputs)
     return Step(name, engine, all_inputs, dict(outputs) or {tensor: tensor for tensor in signature.outputs})
@@ -49,13 +49,16 @@ def wire(steps: Sequence[Step], inputs: Sequence[str] | None, outputs: Sequence[
         for own, tensor in step.outputs.items():
             if tensor in producers:
                 raise LoadError(f"steps {quote_all([producers[tensor].name, step.name])} both give {quote(tensor)}")
-            producers[tensor], specs[tensor] = step, replace(step.engine.signature.outputs[own], name=tensor)
+            producers[tensor], specs[tensor] = (
+                step,
+                replace(step.engine.description.signature.outputs[own], name=tensor),
+            )
     for step in steps:
         for own, tensor in step.inputs.items():
             if tensor not in producers and inputs is not None and tensor not in inputs:
                 known = suggest(tensor, [*inputs, *producers])
                 raise LoadError(f"step {quote(step.name)} takes {quote(tensor)}, which nothing gives; {known}")
-            taken = replace(step.engine.signature.inputs[own], name=tensor)
+            taken = replace(step.engine.description.signature.inputs[own], name=tensor)
             specs[tensor] = _meeting(specs.get(tensor, taken), taken, step, is_input=tensor not in producers)
 
     taken_names = {tensor for step in steps for tensor in step.inputs.values()}

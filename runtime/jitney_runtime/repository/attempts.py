@@ -3,13 +3,13 @@
 import logging
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jitney_runtime.batching.engine import Engine
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import JitneyError, LoadError, LoadLaterError, quote_all
-from jitney_runtime.loading.load import FindModel, load
+from jitney_runtime.loading.load import Host, load
 from jitney_runtime.sources.source import Source
 from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
 
@@ -24,9 +24,7 @@ class Attempt:
     weights: Stamps = field(default_factory=dict)  # known only once the graph has been read
 
 
-def attempt_load(
-    source: Source, stamps: Stamps, options: LoadOptions, find_model: FindModel, settle_seconds: float
-) -> Attempt:
+def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, settle_seconds: float) -> Attempt:
     attempt = Attempt()
 
     def note_weights(paths: Collection[Path]) -> None:
@@ -36,7 +34,7 @@ def attempt_load(
                 raise LoadLaterError(f"{path} is still being written")
 
     try:
-        engine = load(source, options, find_model, note_weights)
+        engine = load(source, options, replace(host, on_weights=note_weights))
         before = attempt.weights | stamps
         if stamps_of(before) != before:
             engine.close()

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jitney_runtime.config.options import default_cache_folder
-from jitney_runtime.config.overrides import Overrides
+from jitney_runtime.config.options import Options
+from jitney_runtime.config.overrides import Overrides, roll_out_overrides
 from jitney_runtime.core.errors import LoadError, NoModelError, quote
 from jitney_runtime.repository.layouts import find_listings, with_checked_name
-from jitney_runtime.repository.listings import Listing, list_only_version, listing_of
+from jitney_runtime.repository.listings import Listing, choose_versions, list_only_version, listing_of
 from jitney_runtime.sources import hub, stores
 from jitney_runtime.sources.source import Source
 
@@ -26,7 +26,9 @@ class Catalog:
         """Downloads nothing. Raises LoadError for a place that is plainly wrong."""
         self._places = list(dict.fromkeys(os.fspath(place) for place in places))
         self._mirrors = {
-            each: stores.Mirror(each, cache_folder, overrides) for each in self._places if stores.is_address(each)
+            each: stores.Mirror(each, cache_folder, choose_versions, roll_out_overrides(overrides))
+            for each in self._places
+            if stores.is_address(each)
         }
         self._may_be_empty = may_be_empty
         self._overrides = overrides
@@ -84,7 +86,7 @@ class Catalog:
 
 def find_sources(places: Iterable[Place]) -> list[Source]:
     """For each model, the version that a request with none would get."""
-    return [listing.wanted[0] for listing in Catalog(places, default_cache_folder()).scan().values()]
+    return [listing.wanted[0] for listing in Catalog(places, Options().cache_folder).scan().values()]
 
 
 def _from_address(listing: Listing, address: str) -> Listing:

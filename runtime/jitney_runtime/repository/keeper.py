@@ -3,21 +3,25 @@
 import asyncio
 import logging
 import time
-from collections.abc import Hashable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import count
 
-from jitney_runtime.batching.engine import Engine
-from jitney_runtime.config.options import LoadOptions
+from jitney_runtime.config.options import Options
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, quote, suggest
-from jitney_runtime.core.repository import Entry, Repository
+from jitney_runtime.core.repository import Entry, IndexLine, Repository
+from jitney_runtime.core.stats import GpuReading, ModelStats
+from jitney_runtime.core.threads import background
+from jitney_runtime.devices import nvml
+from jitney_runtime.devices.discovery import find_device
+from jitney_runtime.loading.load import Host
 from jitney_runtime.repository.attempts import Attempt, attempt_load
-from jitney_runtime.repository.background import in_background
-from jitney_runtime.repository.catalog import Catalog
+from jitney_runtime.repository.catalog import Catalog, Place
 from jitney_runtime.repository.lifecycle import Loaded, There, next_action
 from jitney_runtime.repository.listings import Listing
-from jitney_runtime.repository.retirement import retire
-from jitney_runtime.repository.roll_out import arrange
+from jitney_runtime.repository.memory_reports import MemoryReports
+from jitney_runtime.repository.roll_out import arrange, retire
 from jitney_runtime.repository.sightings import Sighting, sight, steps_first
 from jitney_runtime.sources.source import Source
 from jitney_runtime.sources.stamps import Stamps
@@ -26,25 +30,42 @@ from jitney_runtime.sources.stamps import Stamps
 RETRY_WAIT = 20
 
 log = logging.getLogger(__name__)
+_serials = count()
 
 
-class Keeper:
-    """Its coroutines run on the loop that serves, and take turns."""
+@dataclass(eq=False, kw_only=True)
+class Kept(Entry):
+    """An entry, with what only the keeper needs of it."""
 
-    def __init__(self, catalog: Catalog, options: LoadOptions) -> None:
-        self.catalog = catalog
-        self.repository = Repository()
-        self.unloaded: set[str] = set()  # on request; they stay so until they are asked for
+    source: Source
+    marks: Loaded = field(default_factory=Loaded)
+    retry_at: float | None = None
+    serial: int | None = None  # tells its engine from every other
+    stats: ModelStats = field(default_factory=ModelStats)
+
+
+class Keeper(Repository):
+    """The repository whose models are in this process. Its coroutines run on the loop that serves, and take turns."""
+
+    def __init__(self, places: Iterable[Place], options: Options, may_be_empty: bool = False) -> None:
+        """Finds the models, and loads none."""
+        super().__init__()
+        find_device(options.device)  # an unusable device is one error, not one for each model
+        self.kept: dict[str, dict[str, Kept]] = {}
+        self._catalog = Catalog(places, options.cache_folder, may_be_empty, options.set)
         self._options = options
+        self._reports = MemoryReports(options.report_folder, lambda: self.engines, options.model_dump())
+        self._unloaded: set[str] = set()  # on request; they stay so until they are asked for
         self._accepted: dict[str, Sighting] = {}
         self._weights: dict[tuple[str, str], Stamps] = {}
         self._turn = asyncio.Lock()
-        for listing in catalog.listings.values():
+        self._watching: asyncio.Task[None] | None = None
+        for listing in self._catalog.listings.values():
             self._publish(listing, self._entries(listing))
 
     def load_all(self) -> None:
         """`start`, for callers that have no loop yet."""
-        in_background(lambda: asyncio.run(self.start())).result()
+        background.call(lambda: asyncio.run(self.start()))
 
     async def start(self) -> None:
         async with self._turn:
@@ -52,9 +73,30 @@ class Keeper:
                 self._accepted = await self._scan()
                 await self._reconcile()
             finally:
-                self.repository.is_starting = False
+                self.is_starting = False
 
-    async def watch(self, seconds: float) -> None:
+    def keep_watch(self) -> None:
+        if self._options.watch and (self._watching is None or self._watching.done()):
+            self._watching = asyncio.create_task(self._watch(self._options.watch_seconds))
+
+    async def index(self, only_ready: bool) -> list[IndexLine]:
+        listings = {} if only_ready else await background.run(self._catalog.glance)
+        lines = [
+            IndexLine(name, version, "UNAVAILABLE", "unloaded" if name in self._unloaded else "not loaded")
+            for name, listing in listings.items()
+            for version in listing.present
+        ]
+        lines += [IndexLine(each.description.name, each.description.version, "UNLOADING", "") for each in self.retiring]
+        for entry in self.entries:
+            reason = entry.problem or (entry.failure and f"the last reload failed: {entry.failure}") or ""
+            lines.append(IndexLine(entry.name, entry.version, entry.state.upper(), reason))
+        last = {(line.name, int(line.version)): line for line in lines}
+        return [last[key] for key in sorted(last) if last[key].state == "READY" or not only_ready]
+
+    def read_gpus(self) -> list[GpuReading]:
+        return nvml.read_gpus()
+
+    async def _watch(self, seconds: float) -> None:
         """A change counts once two scans in a row agree on it, so that a copy under way is left to finish."""
         earlier: dict[str, Sighting] | None = None
         while True:
@@ -72,25 +114,24 @@ class Keeper:
                 log.exception("looking for changes failed")
 
     async def load(self, name: str) -> None:
-        """Load or reload one model as it is now, with any steps that it lacks. Raises if that fails."""
         async with self._turn:
             seen = await self._scan()
             if name not in seen:
                 raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, seen)}")
             for each in self._loaded_along_with(name, seen):
-                self.unloaded.discard(each)
+                self._unloaded.discard(each)
                 self._accept(each, seen[each])
-            for entry in self.repository.entries:
-                if entry.source.name == name and entry.failure:
+            for entry in self.kept.get(name, {}).values():
+                if entry.failure:
                     entry.marks = replace(entry.marks, tried=None)
             await self._reconcile()
-            for entry in self.repository.versions(name).entries.values():
-                if entry.failure:
-                    raise InvalidRequestError(f"{quote(name)}, version {entry.source.version}: {entry.failure}")
+            for tried in self.versions(name).entries.values():
+                if tried.failure:
+                    raise InvalidRequestError(f"{quote(name)}, version {tried.version}: {tried.failure}")
 
     def _loaded_along_with(self, name: str, seen: dict[str, Sighting]) -> list[str]:
         """The model, the steps that it lacks, and the loaded pipelines that use any of those."""
-        names, loaded = [name], self.repository.models.keys()
+        names, loaded = [name], self.models.keys()
         for each in names:
             lacking = {step for step in seen[each].listing.steps if step in seen and step not in loaded}
             users = {user for user in seen.keys() & loaded if each in seen[user].listing.steps}
@@ -99,21 +140,21 @@ class Keeper:
 
     async def unload(self, name: str, with_steps: bool = False) -> None:
         async with self._turn:
-            if name not in self.unloaded:
-                self.repository.versions(name)
-            self.unloaded.add(name)
+            if name not in self._unloaded:
+                self.versions(name)
+            self._unloaded.add(name)
             if with_steps and name in self._accepted:
-                self.unloaded.update(self._accepted[name].listing.steps)
+                self._unloaded.update(self._accepted[name].listing.steps)
             await self._reconcile()
 
     async def _scan(self) -> dict[str, Sighting]:
         def scan() -> dict[str, Sighting]:
-            return {name: sight(listing, self._weights) for name, listing in self.catalog.scan().items()}
+            return {name: sight(listing, self._weights) for name, listing in self._catalog.scan().items()}
 
-        return await asyncio.wrap_future(in_background(scan))
+        return await background.run(scan)
 
     async def _accept_unless_open(self, name: str, sighting: Sighting | None) -> None:
-        if sighting is None or not await asyncio.wrap_future(in_background(lambda: sighting.is_being_written)):
+        if sighting is None or not await background.run(lambda: sighting.is_being_written):
             self._accept(name, sighting)
 
     def _accept(self, name: str, sighting: Sighting | None) -> None:
@@ -123,8 +164,8 @@ class Keeper:
             self._accepted[name] = sighting.after(self._accepted.get(name))
 
     async def _reconcile(self, settle_seconds: float = 0) -> None:
-        wanted = {name: each for name, each in self._accepted.items() if name not in self.unloaded}
-        gone = [Sighting(Listing(name, ()), {}) for name in self.repository.models if name not in wanted]
+        wanted = {name: each for name, each in self._accepted.items() if name not in self._unloaded}
+        gone = [Sighting(Listing(name, ()), {}) for name in self.models if name not in wanted]
         for sighting in wanted.values():
             self._publish(sighting.listing, self._entries(sighting.listing))
         for sighting in [*gone, *steps_first(wanted)]:
@@ -150,16 +191,15 @@ class Keeper:
                 self._weights.pop((listing.name, action.version), None)
                 log.info("model unloaded", extra={"model": listing.name, "version": action.version})
             self._publish(listing, entries)
-            if old is not None and old not in self.repository.engines:
-                retire(old, self.repository)
+            if old is not None and old not in self.engines:
+                retire(old, self)
 
-    async def _load(self, entry: Entry, source: Source, sighting: Sighting, settle_seconds: float) -> None:
+    async def _load(self, entry: Kept, source: Source, sighting: Sighting, settle_seconds: float) -> None:
         # The models share the cores, so that together they never start more threads than the process may run.
         graphs = sum(not each.listing.config.pipeline for each in self._accepted.values())
-        options = replace(self._options, threads=max(1, self._options.threads // max(1, graphs)))
+        host = Host(self._step_engine, graphs, entry.stats, on_shortage=self._reports.write)
         stamps, started = sighting.stamps[source.version], time.monotonic()
-        work = partial(attempt_load, source, stamps, options, self._step_engine, settle_seconds)
-        attempt = await asyncio.wrap_future(in_background(work))
+        attempt = await background.run(attempt_load, source, stamps, self._options, host, settle_seconds)
         # Later scans will stamp this graph's weights, so its mark must have them too, and not the last graph's.
         dropped = self._weights.get((source.name, source.version), {}).keys() - attempt.weights.keys()
         self._weights[source.name, source.version] = attempt.weights
@@ -169,44 +209,48 @@ class Keeper:
         _record(entry, source, attempt, self._mark(sighting, source))
 
     def _step_engine(self, name: str, version: str | None) -> Engine:
-        return self.repository.entry(name, version).ready_engine()
+        return self.entry(name, version).ready_engine()
 
     def _mark(self, sighting: Sighting, source: Source) -> Hashable:
         """A pipeline is made anew whenever one of its steps is."""
         steps = []
         for step in sighting.listing.config.pipeline:
-            versions = self.repository.models.get(step.model)
+            versions = self.models.get(step.model)
             entry = versions and (versions.entries.get(str(step.version)) if step.version else versions.stable)
-            steps.append(entry.engine.serial if entry and entry.engine and not source.problem else None)
+            steps.append(self.kept[step.model][entry.version].serial if entry and not source.problem else None)
         return source, frozenset(sighting.stamps[source.version].items()), tuple(steps)
 
-    def _entries(self, listing: Listing) -> dict[str, Entry]:
-        known = self.repository.models.get(listing.name)
-        return {source.version: Entry(source) for source in listing.wanted} | (known.entries if known else {})
+    def _entries(self, listing: Listing) -> dict[str, Kept]:
+        wanted = {source.version: Kept(source.name, source.version, source=source) for source in listing.wanted}
+        return wanted | self.kept.get(listing.name, {})
 
-    def _publish(self, listing: Listing, entries: dict[str, Entry]) -> None:
-        repository, name = self.repository, listing.name
-        if entries:
-            repository.models = repository.models | {name: arrange(listing, entries, repository.models.get(name))}
-        else:
-            repository.models = {other: each for other, each in repository.models.items() if other != name}
+    def _publish(self, listing: Listing, entries: dict[str, Kept]) -> None:
+        name, before = listing.name, self.models.get(listing.name)
+        awaited = self.awaited.intersection(self.kept.get(name, {}).values())
         stable = [entries[each.version] for each in listing.wanted if each.version != listing.config.candidate]
-        awaited = [entry for entry in repository.awaited if entry.source.name != name]
-        awaited += [entry for entry in stable if repository.is_starting or entry in repository.awaited]
-        repository.awaited = [entry for entry in awaited if entry.engine is None]
+        self.awaited -= awaited
+        self.awaited |= {entry for entry in stable if entry.engine is None and (self.is_starting or entry in awaited)}
+        if not entries:
+            del self.kept[name]
+            self.models = {other: each for other, each in self.models.items() if other != name}
+            return
+        self.kept[name] = dict(entries)
+        if (versions := arrange(listing, entries, before)) != before:
+            self.models = {**self.models, name: versions}
 
 
-def _record(entry: Entry, source: Source, attempt: Attempt, mark: Hashable) -> None:
+def _record(entry: Kept, source: Source, attempt: Attempt, mark: Hashable) -> None:
     about, engine = {"model": source.name, "version": source.version}, attempt.engine
     is_repeated = attempt.may_pass and entry.marks.tried is None and entry.failure is not None
     entry.loads["success" if engine else "failure"] += 1
     entry.failure = attempt.failure
     entry.marks = Loaded(mark if engine else entry.marks.serving, mark)
     if engine is not None:
-        engine.take_over_from(entry.engine)
-        entry.source, entry.engine = source, engine
-        log.info("model ready", extra=about | {"device": engine.report.device, "batching": engine.report.verdict})
-        for note in engine.report.notes:
+        entry.source, entry.engine, entry.serial = source, engine, next(_serials)
+        log.info(
+            "model ready", extra=about | {"device": engine.description.device, "batching": engine.description.verdict}
+        )
+        for note in engine.description.notes:
             log.warning("model note", extra=about | {"note": note})
     elif not is_repeated:
         log.error("reload failed" if entry.engine else "model unavailable", extra=about | {"error": entry.failure})

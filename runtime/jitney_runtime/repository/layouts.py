@@ -9,9 +9,7 @@ from jitney_runtime.config.spec import read_settings
 from jitney_runtime.core.errors import LoadError, NoModelError
 from jitney_runtime.repository.listings import Listing, list_only_version, list_versions, listing_of
 from jitney_runtime.sources.foreign import advice
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries
-
-is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries, is_version
 
 
 def find_listings(path: Path, is_repository: bool = False, overrides: Overrides = ()) -> list[Listing]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jitney_runtime.config.model_yaml import LatestVersions, ModelConfig
 from jitney_runtime.config.overrides import roll_out_overrides, with_overrides
-from jitney_runtime.config.spec import ModelSettings
+from jitney_runtime.config.spec import Stated, read_settings
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.sources.source import Source
 
@@ -38,13 +38,13 @@ def list_only_version(source: Source) -> Listing:
     """Of a file or an hf:// address. --set may ask it for versions that it lacks, as it may a folder."""
     try:
         config = with_overrides(ModelConfig(), roll_out_overrides(source.overrides))
-        return list_versions(source, {source.version: source.path}, ModelSettings(config))
+        return list_versions(source, {source.version: source.path}, Stated(config))
     except LoadError as error:
         return listing_of(replace(source, problem=str(error)))
 
 
-def list_versions(model: Source, paths: Mapping[str, Path], settings: ModelSettings) -> Listing:
-    config, triton = settings
+def list_versions(model: Source, paths: Mapping[str, Path], settings: Stated) -> Listing:
+    config, triton = settings.config, settings.triton
     wanted = []
     for version in wanted_versions(config, paths):
         if version in paths:
@@ -57,11 +57,19 @@ def list_versions(model: Source, paths: Mapping[str, Path], settings: ModelSetti
     return Listing(model.name, tuple(wanted), frozenset(paths), config, labels)
 
 
+def choose_versions(model: Source, present: Collection[str]) -> list[str]:
+    return wanted_versions(read_settings(model).config, present)
+
+
 def wanted_versions(config: ModelConfig, present: Collection[str]) -> list[str]:
     policy = config.versions
     named = map(str, policy) if isinstance(policy, list) else present
     stable = sorted(set(named) - {config.candidate}, key=int, reverse=True)
     if not stable:
         raise LoadError(f"version {config.candidate} is the canary or shadow, so another must be the stable one")
-    count = policy.latest if isinstance(policy, LatestVersions) else 1 if policy == "latest" else len(stable)
+    count = len(stable)
+    if isinstance(policy, LatestVersions):
+        count = policy.latest
+    elif policy == "latest":
+        count = 1
     return [*stable[:count], *filter(None, [config.candidate])]

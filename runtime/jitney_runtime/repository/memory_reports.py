@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.batching.execute import Shortage
 from jitney_runtime.core import cores
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.devices import nvml
 
 MAX_REPORTS = 10
@@ -53,14 +53,16 @@ class MemoryReports:
             "batch": asdict(shortage),
             "memory": {"host_free_bytes": cores.free_memory(), "gpus": [asdict(each) for each in nvml.read_gpus()]},
             "settings": self._settings,
-            "models": [
-                {
-                    "name": engine.report.name,
-                    "device": engine.report.device,
-                    "runner": engine.report.runner,
-                    "batch_limits": [asdict(batcher.policy.limits) for batcher in engine.batchers],
-                    "queued_bytes": sum(batcher.policy.nbytes for batcher in engine.batchers),
-                }
-                for engine in list(self._engines())[:MAX_MODELS]
-            ],
+            "models": [_about(engine) for engine in list(self._engines())[:MAX_MODELS]],
         }
+
+
+def _about(engine: Engine) -> dict[str, Any]:
+    description, snapshot = engine.description, engine.snapshot()
+    return {
+        "name": description.name,
+        "device": description.device,
+        "runner": description.runner,
+        "batch_limits": [asdict(limits) for limits in snapshot.limits],
+        "queued_bytes": snapshot.queued_bytes,
+    }

@@ -1,13 +1,22 @@
-"""Gives each loaded version of a model its part: stable, canary or shadow."""
+"""Gives each loaded version of a model its part, stable, canary or shadow, and frees those that have been replaced."""
 
-from jitney_runtime.core.repository import Entry, Versions
+import asyncio
+import ctypes
+import gc
+from collections.abc import Mapping
+
+from jitney_runtime.core.engine import Engine
+from jitney_runtime.core.repository import Entry, Repository, Versions
+from jitney_runtime.core.threads import background
 from jitney_runtime.repository.listings import Listing
-from jitney_runtime.repository.shadow import Shadow
+from jitney_runtime.repository.shadow import Shadowed
+
+CHECK_SECONDS = 0.05
 
 
-def arrange(listing: Listing, entries: dict[str, Entry], before: Versions | None) -> Versions:
+def arrange(listing: Listing, given: Mapping[str, Entry], before: Versions | None) -> Versions:
     config = listing.config
-    entries = {version: entries[version] for version in sorted(entries, key=int)}
+    entries = {version: given[version] for version in sorted(given, key=int)}
     wanted = [entries[each.version] for each in listing.wanted if each.version != config.candidate]
     earlier = [before.stable] if before and before.stable in entries.values() else []
     # Until a wanted version serves, the one that served before goes on.
@@ -18,8 +27,32 @@ def arrange(listing: Listing, entries: dict[str, Entry], before: Versions | None
     if config.canary:
         return Versions(entries, stable, candidate, config.canary.share)
     tolerance = config.shadow.tolerance if config.shadow else None
-    if before and before.shadow and before.shadow.arrangement == (stable.engine, candidate.engine, tolerance):
-        return Versions(entries, stable, candidate, shadow=before.shadow)
-    return Versions(
-        entries, stable, candidate, shadow=Shadow(stable.engine, candidate.engine, candidate.as_shadow, tolerance)
-    )
+    shadowed = before and before.shadowed
+    if not isinstance(shadowed, Shadowed) or shadowed.arrangement != (stable.engine, candidate.engine, tolerance):
+        shadowed = Shadowed(stable.engine, candidate.engine, candidate.as_shadow, tolerance)
+    return Versions(entries, stable, candidate, shadowed=shadowed)
+
+
+def retire(engine: Engine, repository: Repository) -> None:
+    """No new request can reach it. It is closed once its work is done."""
+    if not repository.retiring:
+        asyncio.get_running_loop().call_later(CHECK_SECONDS, _close_idle, repository)
+    repository.retiring = [*repository.retiring, engine]
+
+
+def _close_idle(repository: Repository) -> None:
+    loop, idle = asyncio.get_running_loop(), [engine for engine in repository.retiring if engine.snapshot().is_idle]
+    repository.retiring = [engine for engine in repository.retiring if engine not in idle]
+    if repository.retiring:
+        loop.call_later(CHECK_SECONDS, _close_idle, repository)
+    for engine in idle:
+        engine.close()
+    if idle:
+        loop.call_later(CHECK_SECONDS, background.start, _give_back_memory)
+
+
+def _give_back_memory() -> None:
+    gc.collect()  # an engine's parts refer to each other
+    # glibc keeps freed memory for the thread that used it, so each reload would seem to leak.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

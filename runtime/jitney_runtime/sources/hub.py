@@ -3,16 +3,19 @@
 import glob
 import os
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from jitney_runtime.core.errors import LoadError, LoadLaterError, quote, quote_all, shorten
-from jitney_runtime.graph.files import external_files, read_graph
 from jitney_runtime.sources.foreign import convert_line
 from jitney_runtime.sources.source import SIDE_FILES, Source
 
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
+
+# Gives the files of external weights that an ONNX file names.
+WeightsOf = Callable[[Path], Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,14 @@ def parse(address: str) -> Address:
     return Address(match[1], match[2] and unquote(match[2]), match[3])
 
 
-def downloaded(source: Source) -> Source:
+def downloaded(source: Source, weights_of: WeightsOf) -> Source:
     if source.address is None or not is_address(source.address):
         return source
-    folder, path = download(source.address)
+    folder, path = download(source.address, weights_of)
     return replace(source, path=path, folder=folder)
 
 
-def download(address: str) -> tuple[Path, Path]:
+def download(address: str, weights_of: WeightsOf) -> tuple[Path, Path]:
     """The model's folder and its ONNX file, in Hugging Face's cache. What is cached is not fetched again."""
     import huggingface_hub
 
@@ -66,7 +69,7 @@ def download(address: str) -> tuple[Path, Path]:
         else:
             file = _only_onnx_file(address, huggingface_hub.list_repo_files(where.repository, revision=where.revision))
             folder = fetch(file)
-        weights = [(Path(file).parent / name).as_posix() for name in external_files(read_graph(folder / file).proto)]
+        weights = [(Path(file).parent / name).as_posix() for name in weights_of(folder / file)]
         return fetch(*weights) if weights else folder, folder / file
     except LoadError:
         raise

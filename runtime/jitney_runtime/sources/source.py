@@ -1,11 +1,11 @@
 """Where one version of a model is, and the files that describe it."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jitney_runtime.config.overrides import Overrides
 from jitney_runtime.core.errors import LoadError
 
 YAML_FILES = ("model.yaml", "model.yml")
@@ -23,6 +23,8 @@ SIDE_FILES = (
     "1_Pooling/config.json",
 )
 
+is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
+
 
 @dataclass(frozen=True)
 class Source:
@@ -32,7 +34,7 @@ class Source:
     folder: Path | None = None  # where model.yaml and labels.txt would be
     problem: str | None = None  # why it cannot be loaded, if that is already known
     address: str | None = None  # the hf:// or s3:// address that it comes from
-    overrides: Overrides = ()  # from --set
+    overrides: tuple[str, ...] = ()  # from --set
 
     @property
     def folders(self) -> list[Path]:

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
@@ -16,13 +17,9 @@ from urllib.parse import urlsplit
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 
-from jitney_runtime.config.overrides import Overrides, roll_out_overrides
-from jitney_runtime.config.spec import read_settings
 from jitney_runtime.core.errors import LoadError, quote, shorten
-from jitney_runtime.repository.layouts import is_version
-from jitney_runtime.repository.listings import wanted_versions
 from jitney_runtime.sources.cache import REPAIR, locked, require_space
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, is_version
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -34,6 +31,8 @@ RETRIES = {"max_retries": 6, "retry_timeout": timedelta(seconds=30)}
 SECONDS_BETWEEN_LOG_LINES = 5
 
 Objects = dict[PurePosixPath, "ObjectMeta"]
+# Is given a folder of a model's settings and the versions that exist, and gives those that are wanted.
+ChooseVersions = Callable[[Source, Collection[str]], Iterable[str]]
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,10 @@ def is_address(place: str) -> bool:
 
 
 class Mirror:
-    def __init__(self, address: str, cache_folder: Path, overrides: Overrides = ()) -> None:
+    def __init__(
+        self, address: str, cache_folder: Path, choose: ChooseVersions, overrides: tuple[str, ...] = ()
+    ) -> None:
+        """`overrides` are those of --set that choose among versions."""
         scheme, _, rest = address.partition("://")
         bucket, *parts = rest.strip("/").split("/")
         if not bucket or {"", ".", ".."} & {bucket, *parts}:
@@ -52,7 +54,7 @@ class Mirror:
         self._file = parts.pop() if parts and parts[-1].lower().endswith(".onnx") else None
         self._store = _open_store(f"{scheme.lower()}://{bucket}", "/".join(parts))
         # Servers that are told to want different versions would delete each other's from a copy that they shared.
-        self._overrides = roll_out_overrides(overrides)
+        self._choose, self._overrides = choose, overrides
         identity = hashlib.sha256(repr((address, _endpoint(), *self._overrides)).encode()).hexdigest()[:16]
         self._root = cache_folder.expanduser().absolute() / "stores" / identity
         self._folder = self._root / "files" / [bucket, *parts][-1]
@@ -105,7 +107,7 @@ class Mirror:
             folder = self._root / "settings" / model
             source = Source(folder.name, "1", folder, folder if folder.is_dir() else None, overrides=self._overrides)
             try:
-                chosen = set(wanted_versions(read_settings(source).config, complete))
+                chosen = set(self._choose(source, complete))
             except LoadError:  # the listing will report it, and what is here stays
                 chosen = {name for name in complete if (self._folder / model / name).is_dir()}
             unwanted.update(*(versions[name] for name in complete - chosen))

@@ -1,15 +1,19 @@
 """Which task a model has: the one in model.yaml, else the one that its files and signature suggest."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from jitney_runtime.audit.examination import Examined
+from jitney_runtime.audit.planning import Planned, make_plan
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.task import Task
+from jitney_runtime.devices.runners import OpenSession
 from jitney_runtime.tasks import detection, image, sparse, text
-from jitney_runtime.tasks.context import Context
+from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.preprocessing import picture_input
 
 # Each task's builder, and the keys of model.yaml that it reads.
-_TASKS: dict[str, tuple[Callable[[Context], Task], set[str]]] = {
+_TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
     "embed": (text.open_embed, {"text", "task_output"}),
     "rerank": (text.open_rerank, {"text", "task_output", "activation"}),
     "classify-text": (text.open_classify, {"text", "task_output", "activation"}),
@@ -21,26 +25,49 @@ _TASKS: dict[str, tuple[Callable[[Context], Task], set[str]]] = {
 _TASK_KEYS = set().union(*(keys for _, keys in _TASKS.values()))
 
 
-def open_task(context: Context) -> Task | None:
-    """A task that model.yaml asks for must load. A guessed one that cannot is a note, and tensors are still served."""
+@dataclass(frozen=True)
+class OpenTask:
+    task: Task | None = None
+    why_none: str | None = None  # if the files suggested one
+    planned: Planned | None = None  # of the graph with the task's ops, if it has any
+    open_own: OpenSession | None = None  # for the model's own sessions, which then share their weights with it
+
+
+def open_task(examined: Examined) -> OpenTask:
+    """A task that the settings ask for must load. A guessed one that cannot is a note, and tensors are still served."""
+    context = Context(examined)
     config = context.config
-    given = _TASK_KEYS & config.model_fields_set
+    given = set(filter(config.is_set, _TASK_KEYS))
     name: str | None = config.task
     try:
-        name = name or _guess(context)
-        build, keys = _TASKS.get(name or "none", (None, set()))
+        name = name or _guess(context) or "none"
+        build, keys = _TASKS.get(name, (None, set()))
         if unused := given - keys:
             repair = "remove it" if config.task else "remove it, or set `task`"
-            raise LoadError(f"`{min(unused)}` in model.yaml has no effect; {repair}")
-        if build and config.sequence:
+            raise LoadError(f"`{min(unused)}` in {config.origin(min(unused))} has no effect; {repair}")
+        if build is None:
+            return OpenTask()
+        if config.sequence:
             raise LoadError("a stateful model takes tensors only")
-        return build(context) if build else None
+        return _open(name, build(context), examined)
     except LoadError as error:
         if config.task or given:
             raise LoadError(f"task {name or 'none'}: {error}") from error
-        context.engine.why_no_task = f"tensors only; not served as {name or 'a task'}: {error}"
-        context.engine.report.notes.append(context.engine.why_no_task)
-        return None
+        return OpenTask(why_none=f"tensors only; not served as {name or 'a task'}: {error}")
+
+
+def _open(name: str, draft: Draft, own: Examined) -> OpenTask:
+    if draft.attached is None:
+        return OpenTask(Task(name, draft.reader, draft.head, own.verdict.layout, draft.details))
+    planned, details = make_plan(draft.attached.examined), list(draft.details)
+    verdict = planned.examined.verdict
+    if own.verdict.layout and not verdict.layout:
+        details.append(f"with the task's ops, {verdict.outcome}: {verdict.reason}")
+    if planned.gpu:
+        details.append(f"with the task's ops: {', '.join([f'{planned.runner} runner', *planned.gpu.lines])}")
+    return OpenTask(
+        Task(name, draft.reader, draft.head, verdict.layout, details), None, planned, draft.attached.open_own
+    )
 
 
 def _guess(context: Context) -> str | None:

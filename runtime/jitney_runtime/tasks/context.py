@@ -1,43 +1,65 @@
 """What a task is built from: the loaded model, and the files beside it."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jitney_runtime.audit.candidates import Candidate
-from jitney_runtime.audit.examination import Blueprint, examine
-from jitney_runtime.audit.planning import start
+from jitney_runtime.audit.examination import Blueprint, Examined, examine
 from jitney_runtime.audit.samples import Packed
-from jitney_runtime.batching.engine import GraphEngine
-from jitney_runtime.config.model_yaml import BatchingConfig, ModelConfig, PaddingConfig
-from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.config.model_yaml import BatchingConfig, PaddingConfig
+from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.errors import LoadError, quote, suggest
 from jitney_runtime.core.signature import Signature, TensorSpec
+from jitney_runtime.core.tasks.heads import Head
+from jitney_runtime.core.tasks.task import Reader
+from jitney_runtime.devices.runners import OpenSession
+from jitney_runtime.devices.sharing import Around, SharedWeights
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.files import Graph
-from jitney_runtime.graph.prepare import Prepared
 from jitney_runtime.graph.signature import read_signature
 from jitney_runtime.sources.source import Source
 
 
 @dataclass(frozen=True)
+class Attached:
+    """The model's graph with a task's ops."""
+
+    examined: Examined
+    open_own: OpenSession  # for the model's own sessions, so that the two hold one set of weights
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a task's builder gives."""
+
+    reader: Reader
+    head: Head | None
+    details: Sequence[str]
+    attached: Attached | None = None  # None: the model's own graph serves
+
+
+@dataclass(frozen=True)
 class Context:
-    blueprint: Blueprint
-    engine: GraphEngine  # serves the model's own tensors
-    graph: Graph
+    examined: Examined
 
     @property
-    def config(self) -> ModelConfig:
-        return self.blueprint.config
+    def config(self) -> Spec:
+        return self.examined.blueprint.spec
 
     @property
     def source(self) -> Source:
-        return self.blueprint.source
+        return self.config.source
+
+    @property
+    def graph(self) -> Graph:
+        return self.examined.verdict.graph
 
     @property
     def signature(self) -> Signature:
         """The graph's own, with any fixed length that padding hides from callers."""
-        return self.blueprint.prepared.signature
+        return self.examined.blueprint.signature
 
     def settings(self, name: str) -> dict[str, Any]:
         """One of Hugging Face's JSON files; empty if it is absent."""
@@ -73,30 +95,39 @@ class Context:
             raise LoadError(f"it needs one output with {needed}, and the model has {len(possible)}{repair}")
         return by_name[chosen] if chosen else possible[0]
 
-    def assemble(self, editor: Editor, *packed: Packed) -> GraphEngine:
-        """An engine for the edited graph. It batches only if the model itself does, and is checked afresh."""
-        layout = self.engine.report.layout
+    def attach(self, editor: Editor, *packed: Packed, edits_inside: bool = False) -> Attached:
+        """The edited graph batches only if the model itself does, and is examined afresh."""
+        blueprint, verdict, spec = self.examined.blueprint, self.examined.verdict, self.config
+        layout = verdict.layout
         if layout and layout.fixed_rows:
             raise LoadError(f"the graph's batch is fixed at {layout.fixed_rows}; export it with a variable one")
         graph = editor.finish()
         signature = read_signature(graph.proto)
-        axes = {
-            spec.name: layout.input_axes.get(spec.name) if layout else 0 if 0 in spec.variable_axes else None
-            for spec in signature.required
-        }
+        if layout:
+            axes = {each.name: layout.input_axes.get(each.name) for each in signature.required}
+        else:
+            axes = {each.name: 0 if 0 in each.variable_axes else None for each in signature.required}
+            spec = spec.model_copy(update={"batching": BatchingConfig(enabled=False)})
         for each in packed:
             axes |= {each.table: 0, **dict.fromkeys(each.data)}
-        batching = self.config.batching if layout else BatchingConfig(enabled=False)
-        config = self.config.model_copy(update={"batching": batching, "padding": self._padding(signature)})
-        prepared = Prepared(graph, signature, {})
-        changes: dict[str, Any] = {"config": config, "prepared": prepared, "packed": packed, "notes": ()}
-        examined = examine(replace(self.blueprint, candidate=Candidate(axes), **changes))
-        # A picture's few bytes of table hide the memory that its run takes, so the model's own limit holds.
-        engine = start(examined, self.engine.report.limits.max_rows if packed and self.blueprint.is_on_gpu else None)
-        engine.stats = engine.batcher.stats = self.engine.stats
-        notes = self.engine.report.notes
-        notes += [f"with the task's ops, {note}" for note in engine.report.notes if note not in notes]
-        return engine
+        sharing: SharedWeights | Around
+        if blueprint.is_on_gpu or edits_inside or spec.runner == "bucketed":
+            sharing = SharedWeights(self.graph)
+        else:
+            before, after = editor.parts()
+            sharing = Around(before, self.graph, after, verdict.runner)
+        spec = spec.model_copy(update={"padding": self._padding(signature)})
+        edited = Blueprint(
+            spec,
+            blueprint.devices,
+            graph,
+            signature,
+            packed=packed,
+            candidate=Candidate(axes),
+            open_session=sharing.open_edited,
+            inherited=None if packed else self.examined.bounds,
+        )
+        return Attached(examine(edited), sharing.open_own)
 
     def _padding(self, signature: Signature) -> PaddingConfig | None:
         """The owner's, for the tensors that the edited graph has. A mask that the task has added hides the filler."""
@@ -110,10 +141,3 @@ class Context:
         values |= {spec.name: 0 for spec in added if spec.is_mask}
         axes = {name: axis for name, axis in padding.axes.items() if name in values or name in signature.outputs}
         return padding.model_copy(update={"values": values, "axes": axes})
-
-
-def try_once(engine: GraphEngine) -> Tensors:
-    """The outputs for one valid row, which show the sizes that a graph leaves open."""
-    if engine.report.example is None:
-        raise LoadError("the model fails on every trial input")
-    return engine.batcher.runner.run(engine.report.example)

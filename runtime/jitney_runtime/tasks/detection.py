@@ -1,7 +1,6 @@
 """detect: a detector's raw boxes and scores, through BatchedNms, to labelled boxes on the original picture."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import numpy as np
 from onnx import TensorProto
@@ -10,12 +9,12 @@ import jitney_ops
 from jitney_runtime.config.model_yaml import DetectionConfig
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, LoadError
-from jitney_runtime.core.tasks.task import Options, Task
+from jitney_runtime.core.tasks.heads import Detector, Labels
 from jitney_runtime.graph.editor import Editor
 from jitney_runtime.tasks import preprocessing
-from jitney_runtime.tasks.context import Context, try_once
+from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.preprocessing import Preprocessing
-from jitney_runtime.tasks.scores import Labels, find_labels
+from jitney_runtime.tasks.scores import find_labels
 
 YOLO = {"size": 640, "fit": "letterbox", "fill": 114, "divide_by": 255, "mean": 0, "std": 1}
 STRETCHED = preprocessing.IMAGENET | {"size": 640, "fit": "stretch"}
@@ -39,47 +38,6 @@ class _Candidates:
     description: str
 
 
-@dataclass(frozen=True)
-class Detector:
-    options: ClassVar[tuple[str, ...]] = ("top_k", "score_threshold")
-
-    table: str
-    outputs: list[str]
-    labels: Labels
-    settings: Preprocessing
-    is_in_fractions: bool
-    score_threshold: float
-
-    def check(self, options: Options) -> None:
-        if options.score_threshold is not None and options.score_threshold < self.score_threshold:
-            raise InvalidRequestError(
-                f"score_threshold {options.score_threshold:g} is below the model's {self.score_threshold:g}; "
-                "lower detection.score_threshold in model.yaml"
-            )
-
-    def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> list[dict[str, Any]]:
-        boxes, scores, classes, count = (outputs[name][0] for name in self.outputs)
-        kept = np.flatnonzero(scores[:count] > (options.score_threshold or -np.inf))[: options.top_k]
-        _, height, width = inputs[self.table][0].tolist()
-        corners = self._on_picture(boxes[kept].astype(np.float64), height, width)
-        return [
-            {"label": self.labels.names[classes[index]], "score": scores[index], "box": box}
-            for index, box in zip(kept, corners.round(2).tolist(), strict=True)
-        ]
-
-    def _on_picture(self, boxes: Array, height: int, width: int) -> Array:
-        settings = self.settings
-        top, left, scaled_height, scaled_width = 0, 0, settings.height, settings.width
-        if settings.fit == "letterbox":
-            top, left, scaled_height, scaled_width = jitney_ops.letterbox_placement(
-                height, width, settings.height, settings.width
-            )
-        if self.is_in_fractions:
-            boxes = boxes * ([settings.width, settings.height] * 2)
-        boxes = (boxes - [left, top] * 2) * ([width / scaled_width, height / scaled_height] * 2)
-        return np.asarray(boxes.clip(0, [width, height] * 2))
-
-
 def is_detector(context: Context) -> bool:
     outputs = context.float_outputs(3)
     if len(outputs) == len(context.signature.outputs) == 1:
@@ -87,7 +45,7 @@ def is_detector(context: Context) -> bool:
     return len(outputs) == 2 and any("box" in spec.name.lower() for spec in outputs)
 
 
-def open_detect(context: Context) -> Task:
+def open_detect(context: Context) -> Draft:
     config, names = context.config.detection or DetectionConfig(), [spec.name for spec in context.float_outputs(3)]
     if len(names) not in (1, 2):
         raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
@@ -114,13 +72,14 @@ def open_detect(context: Context) -> Task:
         )
     )
     editor.keep_outputs(dict(zip(outputs, [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2, strict=True)))
-    engine = context.assemble(editor, reader.packed)
-    try_once(engine)
+    attached = context.attach(editor, preprocessing.packed(reader, settings))
+    attached.examined.try_once()
     units = config.box_units or ("fractions" if np.abs(found.trial_boxes).max() <= LARGEST_FRACTION else "pixels")
-    head = Detector(reader.table, outputs, found.labels, settings, units == "fractions", threshold)
+    size, is_letterboxed = (settings.height, settings.width), settings.fit == "letterbox"
+    head = Detector(reader.table, outputs, found.labels, size, is_letterboxed, units == "fractions", threshold)
     boxes = f"{found.description}; boxes as {found.box_format}, in {units}"
     kept = f"keeps up to {config.max_detections} above {threshold:g}, at IoU {config.iou_threshold:g}"
-    return Task("detect", reader, engine, head, [str(settings), str(found.labels), boxes, kept])
+    return Draft(reader, head, [str(settings), str(found.labels), boxes, kept], attached)
 
 
 def _trial(context: Context, settings: Preprocessing) -> Tensors:
@@ -129,7 +88,7 @@ def _trial(context: Context, settings: Preprocessing) -> Tensors:
     size = (settings.height, settings.width)
     shape = (1, 3, *size) if settings.layout == "NCHW" else (1, *size, 3)
     try:
-        return context.engine.batcher.runner.run(
+        return context.examined.verdict.runner.run(
             {spec.name: np.random.default_rng(0).random(shape).astype(spec.datatype.dtype)}
         )
     except InvalidRequestError as error:
@@ -146,10 +105,15 @@ def _separate(context: Context, config: DetectionConfig, editor: Editor, trial: 
     # DETR's softmax has one more class than its labels, for "no object"; its descendants use a sigmoid.
     has_no_object = is_detr and len(labels.names) != columns
     are_logits = is_detr or values.min() < 0 or values.max() > 1
-    activation = context.config.activation or ("none" if not are_logits else "softmax" if has_no_object else "sigmoid")
+    activation = context.config.activation
+    if activation is None and are_logits:
+        activation = "softmax" if has_no_object else "sigmoid"
+    activation = activation or "none"
     sum_to_one = activation == "softmax" or (activation == "none" and np.allclose(values.sum(2), 1, atol=1e-2))
     # If every box must be something, one class has to mean "nothing".
-    background = config.background or ("none" if not sum_to_one or columns == 1 else "last" if is_detr else "first")
+    background = config.background or "none"
+    if config.background is None and sum_to_one and columns > 1:
+        background = "last" if is_detr else "first"
     start, stop = {"first": (1, columns), "last": (0, columns - 1), "none": (0, columns)}[background]
     if len(labels.names) != stop - start:
         every = labels.checked(columns)

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.tasks import preprocessing
-from jitney_runtime.tasks.context import Context, try_once
+from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.scores import open_classifier
 
 YOLO_CLASSIFIER = {"fit": "crop", "divide_by": 255, "mean": 0, "std": 1}
 
 
-def open_classify(context: Context) -> Task:
+def open_classify(context: Context) -> Draft:
     # Some exporters leave the scores as [batch, classes, 1, 1].
     possible = context.float_outputs(2) or [
         spec for spec in context.float_outputs(4) if spec.shape and spec.shape[2:] == (1, 1)
@@ -21,13 +20,13 @@ def open_classify(context: Context) -> Task:
         usual = (YOLO_CLASSIFIER | trained | {"shortest_edge": min(trained["size"])}, "YOLO's")
     editor, reader, settings = preprocessing.attach(context, *usual)
     editor.keep_outputs({output.name: output.datatype.onnx_type})
-    engine = context.assemble(editor, reader.packed)
-    head = open_classifier(context, output.name, try_once(engine))
-    return Task("classify-image", reader, engine, head, [str(settings), *head.details])
+    attached = context.attach(editor, preprocessing.packed(reader, settings))
+    head = open_classifier(context, output.name, attached.examined.try_once())
+    return Draft(reader, head, [str(settings), *head.details], attached)
 
 
-def open_pictures(context: Context) -> Task:
+def open_pictures(context: Context) -> Draft:
     editor, reader, settings = preprocessing.attach(context, preprocessing.IMAGENET, "ImageNet's")
-    engine = context.assemble(editor, reader.packed)
-    try_once(engine)
-    return Task("pictures", reader, engine, None, [str(settings)])
+    attached = context.attach(editor, preprocessing.packed(reader, settings))
+    attached.examined.try_once()
+    return Draft(reader, None, [str(settings)], attached)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pydantic
 from onnx import TensorProto
 
 import jitney_ops
+from jitney_runtime.audit.samples import Packed, Style
 from jitney_runtime.config.model_yaml import ImageConfig, explain
+from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.signature import VARIABLE, TensorSpec
 from jitney_runtime.core.tasks.pictures import PictureReader
@@ -17,6 +20,8 @@ from jitney_runtime.tasks.context import Context
 _UNCHANGED = {"divide_by": 1, "mean": 0, "std": 1}
 IMAGENET = {"size": 224, "fit": "crop", "divide_by": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 IMAGENET_CROP_SHARE = 0.875
+# On a GPU, a batch of more pixels than this is cut short, and one larger picture runs outside the buckets.
+BUCKET_BYTES = 2**26
 # Processors that use the usual keys with another meaning.
 _OWN_METHODS = ("deit", "efficientnet", "levit", "poolformer")
 
@@ -89,6 +94,17 @@ def attach(context: Context, usual: dict[str, Any], whose: str) -> tuple[Editor,
     editor.name_as(editor.op("Cast", batch, to=spec.datatype.onnx_type), spec.name)
     editor.insert_before(None)
     return editor, PictureReader(pixels, table), settings
+
+
+def packed(reader: PictureReader, settings: Preprocessing) -> Packed:
+    def sample(rows: int, style: Style, random: np.random.Generator) -> Tensors:
+        darkest, lightest = {"large": (255, 255), "zero": (0, 0)}.get(style, (0, 255))
+        sizes = random.integers(200, 300, (rows, 2))
+        return reader.pack([random.integers(darkest, lightest, (*size, 3), np.uint8, endpoint=True) for size in sizes])
+
+    return Packed(
+        reader.table, (reader.pixels,), sample, BUCKET_BYTES, row_bytes=settings.height * settings.width * 3 * 4
+    )
 
 
 def _resolve(context: Context, spec: TensorSpec, usual: dict[str, Any], whose: str) -> Preprocessing:

@@ -1,35 +1,14 @@
-"""Class names, and heads that turn one row of scores into an answer."""
+"""Finds a classifier's labels and activation."""
 
 import ast
-from dataclasses import dataclass
-from typing import Any, ClassVar
-
-import numpy as np
 
 from jitney_runtime.config.labels import read_label_lines
-from jitney_runtime.config.model_yaml import Activation
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import LoadError
-from jitney_runtime.core.tasks.task import Options
+from jitney_runtime.core.tasks.heads import Activation, Classifier, Labels
 from jitney_runtime.tasks.context import Context
 
-DEFAULT_TOP_K = 5
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose", "QuantizeLinear", "DequantizeLinear")
-
-
-@dataclass(frozen=True)
-class Labels:
-    names: list[str]
-    origin: str
-
-    def checked(self, classes: int) -> "Labels":
-        """With no names, the classes' numbers."""
-        if self.names and len(self.names) != classes:
-            raise LoadError(f"{self.origin} has {len(self.names)} labels, and the model has {classes} classes")
-        return self if self.names else Labels([str(number) for number in range(classes)], "their numbers")
-
-    def __str__(self) -> str:
-        return f"{len(self.names)} labels, from {self.origin}"
 
 
 def find_labels(context: Context) -> Labels:
@@ -59,38 +38,6 @@ def find_activation(context: Context, output: str, scores: Array) -> Activation:
         return "none"
     is_multi_label = context.settings("config.json").get("problem_type") == "multi_label_classification"
     return "sigmoid" if is_multi_label or scores.shape[-1] == 1 else "softmax"
-
-
-def activate(scores: Array, activation: Activation) -> Array:
-    scores = scores.astype(np.float32)
-    with np.errstate(all="ignore"):
-        if activation == "softmax":
-            scores = np.exp(scores - scores.max())
-            return np.asarray(scores / scores.sum())
-        return np.asarray(1 / (1 + np.exp(-scores))) if activation == "sigmoid" else scores
-
-
-@dataclass(frozen=True)
-class Classifier:
-    options: ClassVar[tuple[str, ...]] = ("top_k", "score_threshold", "raw_scores")
-
-    output: str
-    labels: Labels
-    activation: Activation
-
-    def check(self, options: Options) -> None:
-        """Any number of classes may be asked for."""
-
-    def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> list[dict[str, Any]]:
-        scores = activate(outputs[self.output].ravel(), "none" if options.raw_scores else self.activation)
-        best = np.argsort(-scores, kind="stable")[: options.top_k or DEFAULT_TOP_K]
-        if options.score_threshold is not None:
-            best = best[scores[best] > options.score_threshold]
-        return [{"label": self.labels.names[index], "score": scores[index]} for index in best]
-
-    @property
-    def details(self) -> list[str]:
-        return [str(self.labels), f"scores: {self.output}, activation {self.activation}"]
 
 
 def open_classifier(context: Context, output: str, trial: Tensors) -> Classifier:

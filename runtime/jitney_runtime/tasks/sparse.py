@@ -1,22 +1,30 @@
 """Replaces the first MatMul or Gemm of each input that model.yaml marks sparse."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
 import jitney_ops
-from jitney_runtime.core.datatypes import BY_ONNX_TYPE, Datatype
+from jitney_runtime.audit.samples import Packed, Style
+from jitney_runtime.core.datatypes import BY_ONNX_TYPE, Datatype, Tensors
 from jitney_runtime.core.errors import LoadError, quote, suggest
 from jitney_runtime.core.signature import TensorSpec
 from jitney_runtime.core.tasks.sparse_rows import SparseInput, SparseReader
-from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.graph.nodes import all_nodes, attribute, constants, describe
-from jitney_runtime.tasks.context import Context, try_once
+from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.nodes import all_nodes, attribute, constants, describe, set_attribute
+from jitney_runtime.tasks.context import Context, Draft
 
+SAMPLE_ENTRIES = 32
+BUCKET_ENTRIES = 2**20
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
-def open_sparse(context: Context) -> Task:
+def open_sparse(context: Context) -> Draft:
     editor, inputs = Editor(context.graph), {}
     dense = {spec.name: spec for spec in context.signature.required}
     for name in dict.fromkeys(context.config.sparse):
@@ -24,16 +32,49 @@ def open_sparse(context: Context) -> Task:
             raise LoadError(f"the model has no required input {quote(name)}; {suggest(name, dense)}")
         inputs[name] = _make_sparse(editor, dense[name])
     editor.keep_outputs({name: spec.datatype.onnx_type for name, spec in context.signature.outputs.items()})
-    engine = context.assemble(editor, *(each.packed for each in inputs.values()))
-    try_once(engine)
+    attached = context.attach(editor, *map(_packed, inputs.values()), edits_inside=True)
+    attached.examined.try_once()
     details = [f"{name}: indices from 0 to {each.width - 1}, and optional values" for name, each in inputs.items()]
-    return Task("sparse rows", SparseReader(inputs), engine, None, details)
+    return Draft(SparseReader(inputs), None, details, attached)
+
+
+def untranspose(graph: Graph, names: Sequence[str]) -> Graph:
+    """Stores the first layer's weights as SparseMatMul reads them, so that it and the dense product share them."""
+    source = graph.proto.graph
+    weights = {tensor.name: tensor for tensor in source.initializer}
+    uses = Counter(name for node in all_nodes(source) for name in node.input)
+    uses.update(value.name for value in source.input)
+    products = []
+    with suppress(LoadError):  # the task will say what is wrong
+        products = [node for name in dict.fromkeys(names) for node in _products(source, name)]
+    for node in products:
+        if attribute(node, "transB", 0) and node.input[1] in weights and uses[node.input[1]] == 1:
+            tensor = weights[node.input[1]]
+            matrix = numpy_helper.to_array(tensor, str(graph.path.parent))
+            tensor.CopyFrom(numpy_helper.from_array(matrix.T, tensor.name))
+            set_attribute(node, "transB", 0)
+            for stale in [value for value in source.value_info if value.name == tensor.name]:
+                source.value_info.remove(stale)
+            graph = replace(graph, rewritten=True)
+    return graph
+
+
+def _packed(sparse: SparseInput) -> Packed:
+    def sample(rows: int, style: Style, random: np.random.Generator) -> Tensors:
+        count, scale = rows * SAMPLE_ENTRIES, {"large": 1e3, "negative": -1e3, "zero": 0, "nan": np.nan}.get(style, 1)
+        return {
+            sparse.spans: np.array([(row * SAMPLE_ENTRIES, SAMPLE_ENTRIES) for row in range(rows)], np.int64),
+            sparse.indices: random.integers(0, sparse.width, count),
+            sparse.values: (random.random(count) * scale).astype(sparse.datatype.dtype),
+        }
+
+    return Packed(sparse.spans, (sparse.indices, sparse.values), sample, BUCKET_ENTRIES)
 
 
 def _make_sparse(editor: Editor, spec: TensorSpec) -> SparseInput:
     if len(spec.shape or ()) != 2 or spec.datatype.name not in ("FP32", "FP16"):
         raise LoadError(f"a sparse input is FP32 or FP16 of shape [batch, features], not {spec}")
-    weights, products = constants(editor.graph), _products(editor, spec)
+    weights, products = constants(editor.graph), _products(editor.graph, spec.name)
     width = 0
     for node in products:
         dims = weights[node.input[1]].dims if node.input[1] in weights else ()
@@ -53,23 +94,21 @@ def _make_sparse(editor: Editor, spec: TensorSpec) -> SparseInput:
     return sparse
 
 
-def _products(editor: Editor, spec: TensorSpec) -> list[NodeProto]:
+def _products(graph: GraphProto, name: str) -> list[NodeProto]:
     """The nodes that use the input, all of which must be products. Exporters often copy it first."""
-    copies, products = {spec.name}, []
-    for node in all_nodes(editor.graph):
+    copies, products = {name}, []
+    for node in all_nodes(graph):
         if copies.isdisjoint(node.input):
             continue
         is_product = node.op_type in ("MatMul", "Gemm") and not attribute(node, "transA", 0)
         if node.op_type == "Identity" or (node.op_type == "Cast" and attribute(node, "to") in _FLOATS):
             copies.add(node.output[0])
-        elif is_product and copies.isdisjoint(node.input[1:]) and node in editor.graph.node:
+        elif is_product and copies.isdisjoint(node.input[1:]) and node in graph.node:
             products.append(node)
         else:
-            raise LoadError(
-                f"{describe(node)} needs {quote(spec.name)} dense; only a MatMul or Gemm can take it sparse"
-            )
-    if not products or not copies.isdisjoint(value.name for value in editor.graph.output):
-        raise LoadError(f"{quote(spec.name)} must feed a MatMul or Gemm, and nothing else")
+            raise LoadError(f"{describe(node)} needs {quote(name)} dense; only a MatMul or Gemm can take it sparse")
+    if not products or not copies.isdisjoint(value.name for value in graph.output):
+        raise LoadError(f"{quote(name)} must feed a MatMul or Gemm, and nothing else")
     return products
 
 

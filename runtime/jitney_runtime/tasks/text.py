@@ -1,60 +1,24 @@
 """The text tasks: embed, rerank and classify-text."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 import jitney_ops
-from jitney_runtime.config.model_yaml import Activation, TextConfig
-from jitney_runtime.core.datatypes import Array, Tensors
-from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote, quote_all
+from jitney_runtime.config.model_yaml import TextConfig
+from jitney_runtime.core.errors import LoadError, quote, quote_all
 from jitney_runtime.core.signature import TensorSpec
-from jitney_runtime.core.tasks.task import Options, Task
+from jitney_runtime.core.tasks.heads import Embedder, Reranker
 from jitney_runtime.core.tasks.texts import INPUT_NAMES, TextReader
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.tasks.context import Context, try_once
-from jitney_runtime.tasks.scores import activate, find_activation, open_classifier
+from jitney_runtime.tasks.context import Context, Draft
+from jitney_runtime.tasks.scores import find_activation, open_classifier
 
 DEFAULT_MAX_LENGTH = 512
 # Transformers writes about 1e30 where a tokenizer has no limit.
 LONGEST_REAL_LIMIT = 10**7
 _POOLING_MODES = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first", "lasttoken": "last"}
-
-
-@dataclass(frozen=True)
-class Embedder:
-    options: ClassVar[tuple[str, ...]] = ("dimensions",)
-
-    output: str
-    size: int
-    is_normalized: bool
-
-    def check(self, options: Options) -> None:
-        if (options.dimensions or 0) > self.size:
-            raise InvalidRequestError(f"dimensions is {options.dimensions}, and the model's vectors have {self.size}")
-
-    def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> Array:
-        vector: Array = outputs[self.output][0, : options.dimensions].astype(np.float32)
-        if self.is_normalized and vector.size < self.size:
-            vector /= np.linalg.norm(vector) or 1
-        return vector
-
-
-@dataclass(frozen=True)
-class Reranker:
-    options: ClassVar[tuple[str, ...]] = ("raw_scores",)
-
-    output: str
-    activation: Activation
-
-    def check(self, options: Options) -> None:
-        """Raw scores can always be given."""
-
-    def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> Any:
-        # Of two classes, the second means relevant.
-        return activate(outputs[self.output].ravel(), "none" if options.raw_scores else self.activation)[-1]
 
 
 def guess(context: Context) -> str | None:
@@ -67,24 +31,24 @@ def guess(context: Context) -> str | None:
     return "rerank" if is_one_score else "classify-text"
 
 
-def open_classify(context: Context) -> Task:
-    reader, details = _open_reader(context)
-    head = open_classifier(context, _scores(context), try_once(context.engine))
-    return Task("classify-text", reader, context.engine, head, [*details, *head.details])
+def open_classify(context: Context) -> Draft:
+    reader, details = _open_reader(context, context.signature.required)
+    head = open_classifier(context, _scores(context), context.examined.try_once())
+    return Draft(reader, head, [*details, *head.details])
 
 
-def open_rerank(context: Context) -> Task:
-    reader, details = _open_reader(context)
+def open_rerank(context: Context) -> Draft:
+    reader, details = _open_reader(context, context.signature.required)
     output = _scores(context)
-    scores = try_once(context.engine)[output].ravel()
+    scores = context.examined.try_once()[output].ravel()
     if scores.size > 2:
         raise LoadError(f"output {quote(output)} has {scores.size} classes, and relevance needs 1 or 2")
     head = Reranker(output, find_activation(context, output, scores))
-    return Task("rerank", reader, context.engine, head, [*details, f"scores: {output}, activation {head.activation}"])
+    return Draft(reader, head, [*details, f"scores: {output}, activation {head.activation}"])
 
 
-def open_embed(context: Context) -> Task:
-    reader, details = _open_reader(context)
+def open_embed(context: Context) -> Draft:
+    reader, details = _open_reader(context, context.signature.required)
     config, pipeline = context.config.text or TextConfig(), context.settings("config_sentence_transformers.json")
     if pipeline.get("default_prompt_name"):
         raise LoadError("config_sentence_transformers.json has a default prompt; remove it, and send it in each text")
@@ -93,19 +57,20 @@ def open_embed(context: Context) -> Task:
     if output in [spec.name for spec in context.float_outputs(2)] and (named or is_unchanged):
         if not is_unchanged:
             raise LoadError(f"output {quote(output)} is already pooled; remove text.pooling and text.normalize")
-        engine, how = context.engine, f"{output}, as the graph pools it"
+        attached, how = None, f"{output}, as the graph pools it"
     else:
         usual = ("last_hidden_state", "token_embeddings")
         hidden = context.choose_output(context.float_outputs(3), usual, "a vector for each token")
         mode, normalize, origin = _pooling(context, config)
         editor = Editor(context.graph)
         output = _attach_pooling(editor, hidden, context, mode, normalize)
-        engine = context.assemble(editor)
-        reader.supply([spec for spec in engine.signature.required if spec.name not in context.signature.inputs])
-        how = f"{mode} token pooling of {hidden.name}{', normalised' * normalize}, from {origin}"
-    vector = try_once(engine)[output][0].astype(np.float32)
+        attached = context.attach(editor)
+        if "attention_mask" not in context.signature.inputs:
+            reader, details = _open_reader(context, attached.examined.blueprint.signature.required)
+        how = f"{mode} token pooling of {hidden.name}{', normalised' if normalize else ''}, from {origin}"
+    vector = (attached.examined if attached else context.examined).try_once()[output][0].astype(np.float32)
     head = Embedder(output, vector.size, bool(abs(np.linalg.norm(vector) - 1) < 1e-2))
-    return Task("embed", reader, engine, head, [*details, f"{vector.size} dimensions: {how}"])
+    return Draft(reader, head, [*details, f"{vector.size} dimensions: {how}"], attached)
 
 
 def _hidden_states(context: Context) -> list[TensorSpec]:
@@ -124,8 +89,8 @@ def _scores(context: Context) -> str:
     return context.choose_output(context.float_outputs(2), ("logits",), "a row of scores").name
 
 
-def _open_reader(context: Context) -> tuple[TextReader, list[str]]:
-    path, inputs = context.source.side_file("tokenizer.json"), context.signature.required
+def _open_reader(context: Context, inputs: list[TensorSpec]) -> tuple[TextReader, list[str]]:
+    path = context.source.side_file("tokenizer.json")
     if path is None:
         raise LoadError("it needs tokenizer.json in the model's folder")
     if others := [spec.name for spec in inputs if spec.name not in INPUT_NAMES or len(spec.shape or ()) != 2]:

@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jitney_runtime.batching.engine import Engine
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.repository import Entry
 from jitney_runtime.core.signature import TensorSpec
 
@@ -30,37 +29,37 @@ def print_models(entries: Iterable[Entry]) -> None:
     print_table(("model", "device", "signature", "batching"), map(_row, entries))
 
 
-def as_json(entry: Entry) -> dict[str, Any]:
-    described = {
-        "name": entry.source.name,
-        "version": entry.source.version,
-        "path": entry.source.address or str(entry.source.path),
-    }
+def as_json(entry: Entry, path: str) -> dict[str, Any]:
+    described = {"name": entry.name, "version": entry.version, "path": path}
     if entry.engine is None:
         return described | {"error": entry.failure}
-    report = entry.engine.report
-    layout, task = report.layout, entry.engine.task
+    description = entry.engine.description
+    layout, task = description.layout, description.task
     return described | {
-        "device": report.device,
-        "threads": report.threads,
-        "runner": report.runner,
-        "tf32": report.tf32,
-        "precision": asdict(report.precision) if report.precision else None,
-        "gpu": asdict(report.gpu) if report.gpu else None,
-        "steps": report.steps,
-        "inputs": [_tensor(spec, layout.input_axes if layout else {}) for spec in report.signature.inputs.values()],
-        "outputs": [_tensor(spec, layout.output_axes if layout else {}) for spec in report.signature.outputs.values()],
-        "labels": report.labels,
+        "device": description.device,
+        "threads": description.threads,
+        "runner": description.runner,
+        "tf32": description.tf32,
+        "precision": asdict(description.precision) if description.precision else None,
+        "gpu": asdict(description.gpu) if description.gpu else None,
+        "steps": description.steps,
+        "inputs": [
+            _tensor(spec, layout.input_axes if layout else {}) for spec in description.signature.inputs.values()
+        ],
+        "outputs": [
+            _tensor(spec, layout.output_axes if layout else {}) for spec in description.signature.outputs.values()
+        ],
+        "labels": description.labels,
         "batching": {
-            "verdict": report.verdict,
-            "reason": report.reason,
-            "max_rows": report.limits.max_rows,
-            "tolerance": report.tolerance,
-            "padding": _padding(report),
-            "check_seconds": round(report.check_seconds, 3),
+            "verdict": description.verdict,
+            "reason": description.reason,
+            "max_rows": description.limits.max_rows,
+            "tolerance": description.tolerance,
+            "padding": description.padding,
+            "check_seconds": round(description.check_seconds, 3),
         },
-        "task": task and {"name": task.name, "details": _task_details(entry.engine)},
-        "notes": report.notes,
+        "task": task and {"name": task.name, "details": task.details},
+        "notes": description.notes,
     }
 
 
@@ -70,66 +69,46 @@ def _tensor(spec: TensorSpec, batch_axes: dict[str, int | None]) -> dict[str, An
 
 
 def _row(entry: Entry) -> list[list[str]]:
-    name = [entry.source.name, f"version {entry.source.version}"]
+    name = [entry.name, f"version {entry.version}"]
     if entry.engine is None:
         return [name, ["unavailable"], [], [str(entry.failure)]]
-    report = entry.engine.report
-    device = [report.device, f"{report.threads} thread{'s' * (report.threads > 1)}", f"{report.runner} runner"]
-    device = [report.device] if report.steps else device + ["TF32"] * report.tf32 + _on_gpu(report)
-    signature = [f"in  {spec}" for spec in report.signature.inputs.values()]
-    signature += [f"out {spec}" for spec in report.signature.outputs.values()]
-    if task := entry.engine.task:
-        signature += ["", f"task {task.name}", *_task_details(entry.engine)]
-    return [name, device, signature, [*_batching(report), *map(str, filter(None, [report.precision])), *report.notes]]
+    description = entry.engine.description
+    signature = [f"in  {spec}" for spec in description.signature.inputs.values()]
+    signature += [f"out {spec}" for spec in description.signature.outputs.values()]
+    if task := description.task:
+        signature += ["", f"task {task.name}", *task.details]
+    precision = [str(description.precision)] if description.precision else []
+    return [name, _device(description), signature, [*_batching(description), *precision, *description.notes]]
 
 
-def _task_details(engine: Engine) -> list[str]:
-    assert engine.task is not None
-    own = engine.task.engine.report
-    details = list(engine.task.details)
-    if engine.report.layout and not own.layout:
-        details.append(f"with the task's ops, {own.verdict}: {own.reason}")
-    if own.gpu and own is not engine.report:
-        details.append(f"with the task's ops: {', '.join([f'{own.runner} runner', *_on_gpu(own)])}")
-    return details
+def _device(description: Description) -> list[str]:
+    lines = [description.device]
+    if description.steps:
+        return lines
+    lines += [
+        "1 thread" if description.threads == 1 else f"{description.threads} threads",
+        f"{description.runner} runner",
+    ]
+    if description.tf32:
+        lines.append("TF32")
+    return lines + description.gpu.lines if description.gpu else lines
 
 
-def _on_gpu(report: Report) -> list[str]:
-    gpu = report.gpu
-    if gpu is None:
-        return []
-    lines = list(gpu.rewrites)
-    if gpu.buckets:
-        lines.append(f"{gpu.buckets} buckets, {gpu.graphs or 'no'} graphs captured")
-    return [*lines, f"{len(gpu.cpu_nodes) or 'no'} nodes on the CPU"]
-
-
-def _batching(report: Report) -> list[str]:
-    lines = [f"{report.verdict}: {report.reason}"]
-    if report.steps:
-        return [*lines, *report.steps]
-    if layout := report.layout:
+def _batching(description: Description) -> list[str]:
+    lines = [f"{description.verdict}: {description.reason}"]
+    if description.steps:
+        return [*lines, *description.steps]
+    if layout := description.layout:
         size = "short batches are filled to" if layout.fixed_rows else "up to"
-        lines.append(f"{size} {layout.fixed_rows or report.limits.max_rows} rows")
+        lines.append(f"{size} {layout.fixed_rows or description.limits.max_rows} rows")
         elsewhere = [
             f"{name} on axis {axis}" for name, axis in (layout.input_axes | layout.output_axes).items() if axis
         ]
         lines += [f"rows of {', '.join(elsewhere)}"] if elsewhere else []
         lines += [f"among requests with equal {', '.join(layout.shared_inputs)}"] if layout.shared_inputs else []
-    lines += filter(None, [_padding(report)])
-    lines += [f"keeps {', '.join(report.sequence.state)} for each sequence_id"] if report.sequence else []
+    lines += filter(None, [description.padding])
+    lines += [f"keeps {', '.join(description.sequence.inputs)} for each sequence_id"] if description.sequence else []
     return lines
-
-
-def _padding(report: Report) -> str | None:
-    padding = report.padding
-    if padding is None:
-        return None
-    target = padding.fixed_length or "the longest, where that is quicker"
-    if padding.steps:
-        target = f"the next of {', '.join(map(str, padding.steps))}"
-    hidden = f"; {padding.mask} hides it" if padding.mask else ""
-    return f"pads {'left' if padding.left else 'right'} to {target}{hidden}"
 
 
 def _printable(text: str) -> str:

@@ -7,6 +7,7 @@ import typer
 
 from jitney import __version__
 from jitney.cli.describe import print_table
+from jitney_runtime.config.model_yaml import parse_device
 from jitney_runtime.core import cores
 from jitney_runtime.core.errors import DeviceError, JitneyError
 from jitney_runtime.devices import discovery
@@ -53,7 +54,7 @@ def doctor(
 
 def _wanted_gpu(device: str) -> int | None:
     try:
-        kind, _, number = discovery.parse_device(device).partition(":")
+        kind, _, number = parse_device(device).partition(":")
     except ValueError as error:
         raise JitneyError(f"device: {error} (from --device or JITNEY_DEVICE)") from error
     if kind == "cuda" or (kind == "auto" and discovery.gpu_is_present()):
@@ -74,7 +75,7 @@ def _has_problem(rows: list[tuple[str, str, str]]) -> bool:
 
 
 def _why_the_cpu(device: str) -> str:
-    if discovery.parse_device(device) != "auto":
+    if parse_device(device) != "auto":
         return "Models will run on the CPU, as asked."
     no_gpu = "CUDA_VISIBLE_DEVICES hides every GPU" if discovery.gpus_are_hidden() else "There is no NVIDIA GPU here"
     return f"{no_gpu}, so models will run on the CPU."

@@ -10,38 +10,34 @@ from urllib.parse import quote
 import typer
 
 from jitney.cli.describe import as_json, print_models
-from jitney.cli.options import Models, Set, flag, read_settings
+from jitney.cli.options import Models, read_settings, with_flags
 from jitney.protocols.oip import example_request
-from jitney.serving.service import Service
+from jitney.server.models import open_keeper
 from jitney.settings import Settings
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import JitneyError
-from jitney_runtime.core.repository import Entry
-from jitney_runtime.core.tasks.sparse_rows import SparseReader
-from jitney_runtime.core.tasks.task import Task
-from jitney_runtime.core.tasks.texts import TextReader
+from jitney_runtime.repository.keeper import Kept
 from jitney_runtime.sources.hub import is_address
 
 LONGEST_INLINE_BODY = 4000
 _UNSET = dict.fromkeys(("watch", "admin_key", "admin_key_file", "api_key_file", "otlp_endpoint"))
 
 
+@with_flags(["host", "port", "device", "threads", "set"])
 def inspect(
     models: Models = None,
     as_data: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     request: Annotated[bool, typer.Option("--request", help="Print only a request body that the model runs.")] = False,
-    host: Annotated[str | None, flag("host")] = None,
-    port: Annotated[int | None, flag("port")] = None,
-    device: Annotated[str | None, flag("device")] = None,
-    threads: Annotated[int | None, flag("threads")] = None,
-    set: Set = None,
+    **flags: Any,
 ) -> None:
     """Show a model's signature, its device, whether it batches and why, and a curl line to call it with."""
     # It serves nothing, so a server's settings in the environment must not reach it.
-    settings = read_settings(locals()).model_copy(update=_UNSET)
+    settings = read_settings(flags).model_copy(update=_UNSET)
     logging.disable(logging.ERROR)  # the table has every failure
-    service = Service(models or [], settings)
-    service.keeper.load_all()
-    entries, stable = service.repository.entries, [each.stable for each in service.repository.models.values()]
+    keeper = open_keeper(models or [], settings)
+    keeper.load_all()
+    entries = [keeper.kept[each.name][each.version] for each in keeper.entries]
+    stable = [keeper.kept[name][versions.stable.version] for name, versions in keeper.models.items()]
     if request:
         if len(stable) > 1:
             raise JitneyError(f"--request needs one model, and there are {len(stable)}")
@@ -50,28 +46,31 @@ def inspect(
             raise JitneyError(stable[0].failure or "no valid input could be made for this model")
         print(body)
     elif as_data:
-        described = [as_json(entry) | {"curl": _curl_line(entry, settings)} for entry in entries]
+        described = [
+            as_json(entry, entry.source.address or str(entry.source.path)) | {"curl": _curl_line(entry, settings)}
+            for entry in entries
+        ]
         print(json.dumps({"models": described}, indent=2))
     else:
         print_models(entries)
         for entry in stable:
             if entry.engine:
-                print(f"\n{_curl_line(entry, settings) or f'No valid input could be made for {entry.source.name}.'}")
+                print(f"\n{_curl_line(entry, settings) or f'No valid input could be made for {entry.name}.'}")
     if any(entry.problem for entry in entries):
         raise typer.Exit(1)
 
 
-def _body(entry: Entry) -> str | None:
-    example = example_request(entry.engine.report) if entry.engine else None
+def _body(entry: Kept) -> str | None:
+    example = example_request(entry.engine.description) if entry.engine else None
     return (example and json.dumps(example, separators=(",", ":"))) or None
 
 
-def _curl_line(entry: Entry, settings: Settings) -> str | None:
+def _curl_line(entry: Kept, settings: Settings) -> str | None:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     server, source = f"{'https' if settings.tls_cert_file else 'http'}://{host}:{settings.port}", entry.source
     # The shell fills the key in, so that it is never printed.
     curl = 'curl -H "Authorization: Bearer $JITNEY_API_KEY"' if settings.api_key else "curl"
-    if entry.engine and entry.engine.task and (example := _task_example(source.name, entry.engine.task)):
+    if entry.engine and (example := _task_example(entry.engine.description)):
         return f"{curl} {shlex.join([server + example[0], '-d', json.dumps(example[1])])}"
     body, url = _body(entry), f"{server}/v2/models/{quote(source.name)}/infer"
     if body is None:
@@ -86,18 +85,19 @@ def _curl_line(entry: Entry, settings: Settings) -> str | None:
     return f"{shlex.join(make_body)} | {curl} {shlex.join([url, '--data-binary', '@-'])}"
 
 
-def _task_example(name: str, task: Task) -> tuple[str, dict[str, Any]] | None:
+def _task_example(description: Description) -> tuple[str, dict[str, Any]] | None:
+    name, task = description.name, description.task
+    if task is None:
+        return None
     predict = f"/v1/models/{quote(name)}:predict"
     if task.name == "embed":
         return "/v1/embeddings", {"model": name, "input": "A shared taxi"}
     if task.name == "rerank":
         return "/rerank", {"model": name, "query": "What is a jitney?", "texts": ["A bird", "A shared taxi"]}
-    if isinstance(task.reader, SparseReader):
-        has_others = len(task.engine.signature.required) > 3
+    if task.reader.kind == "sparse rows":
+        has_others = len(description.signature.required) > 1
         return None if has_others else (predict, {"instances": [{"indices": [0], "values": [1.0]}]})
-    return predict, {
-        "instances": ["A shared taxi" if isinstance(task.reader, TextReader) else {"b64": _grey_picture()}]
-    }
+    return predict, {"instances": ["A shared taxi" if task.reader.kind == "texts" else {"b64": _grey_picture()}]}
 
 
 def _grey_picture() -> str:

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from jitney.convert.errors import ConvertError
-from jitney_runtime.batching.engine import Engine
+from jitney_runtime.core.comparison import difference, is_float
 from jitney_runtime.core.datatypes import Array, Tensors
+from jitney_runtime.core.engine import Engine, infer
 from jitney_runtime.core.errors import JitneyError, quote
 from jitney_runtime.core.request import Request
 
@@ -60,7 +61,7 @@ def compare(engine: Engine, cases: Sequence[Case]) -> Comparison:
 
 def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
     """A source of fixed batch answers at one size only, but the engine may take several of its batches at once."""
-    layout, signature = engine.report.layout, engine.signature
+    layout, signature = engine.description.layout, engine.description.signature
     if layout is None or len(cases) < 2 or len({case.shapes for case in cases}) > 1:
         return []
     input_axes = [layout.input_axes.get(spec.name) for spec in signature.required]
@@ -77,7 +78,7 @@ def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
 
 
 async def _error_of_case(engine: Engine, case: Case) -> float:
-    specs, names = engine.signature.required, list(engine.signature.outputs)
+    specs, names = engine.description.signature.required, list(engine.description.signature.outputs)
     if (len(specs), len(names)) != (len(case.inputs), len(case.outputs)):
         raise _refusal(
             f"it has {len(specs)} inputs and {len(names)} outputs, "
@@ -85,7 +86,7 @@ async def _error_of_case(engine: Engine, case: Case) -> float:
         )
     inputs: Tensors = {spec.name: array for spec, array in zip(specs, case.inputs, strict=True)}
     try:
-        answers = await engine.infer(Request(inputs))
+        (answers,) = await infer(engine, Request([inputs]))
     except JitneyError as error:
         raise _refusal(f"it fails on inputs of {case.shapes}, which its source takes: {error}") from error
     tied = _tied_rows(case.outputs)
@@ -109,17 +110,16 @@ def _tied_rows(outputs: list[Array]) -> Array | None:
 def _error(got: Array, expected: Array, tied: Array | None, what: str) -> float:
     if got.shape != expected.shape:
         raise _refusal(f"{what} has shape {list(got.shape)}, and the source's has {list(expected.shape)}")
-    if expected.dtype.kind != "f":
-        if wrong := np.count_nonzero(got != expected if tied is None else (got != expected) & ~tied):
-            raise _refusal(f"{what} differs in {wrong} of {expected.size} values")
+    if not is_float(expected):
+        compared = np.full(expected.shape, True) if tied is None else ~tied
+        if share := difference(expected[compared].astype(object), got[compared].astype(object)).overall:
+            raise _refusal(f"{what} differs in {round(share * compared.sum())} of {expected.size} values")
         return 0
-    finite = np.isfinite(expected)
-    if expected.size and not finite.any():
+    if expected.size and not np.isfinite(expected).any():
         raise ConvertError(f"{what} is not finite in the source itself, so nothing can be compared; give --example")
-    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+    kind, error, _ = difference(expected, got if is_float(got) else got.astype(np.float64), SMALLEST_SCALE)
+    if kind is not None:
         raise _refusal(f"{what} differs in which values are NaN or infinite")
-    wanted = expected[finite].astype(np.float64)
-    error = float(np.abs(got[finite] - wanted).max(initial=0) / np.abs(wanted).max(initial=SMALLEST_SCALE))
     tolerance = HALF_PRECISION_TOLERANCE if got.dtype.itemsize == 2 else TOLERANCE
     if error > tolerance:
         raise _refusal(f"{what} is off by {error:.1e} of its largest value, and {tolerance:g} is allowed")

@@ -13,9 +13,8 @@ from jitney.convert.errors import ConvertError
 from jitney.convert.exporting import export
 from jitney.convert.origins import check_example, find_model
 from jitney.convert.side_files import add_side_files
-from jitney_runtime.batching.engine import Engine
-from jitney_runtime.config.options import LoadOptions
-from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.config.options import Options
+from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
@@ -72,19 +71,19 @@ def _workspace_beside(destination: Path) -> Iterator[Path]:
 
 def _load(folder: Path) -> Engine:
     try:
-        return load(find_sources([folder])[0], LoadOptions("cpu", usable_cores()))
+        return load(find_sources([folder])[0], Options(device="cpu"))
     except LoadError as error:
         reason = str(error).replace(f"{folder}{os.sep}", "")
         raise ConvertError(f"the converted model cannot be served, so nothing was written: {reason}") from error
 
 
 def _summary(engine: Engine, comparison: Comparison) -> list[str]:
-    report = engine.report
+    description = engine.description
     return [
-        *(f"in  {spec}" for spec in report.signature.inputs.values()),
-        *(f"out {spec}" for spec in report.signature.outputs.values()),
-        *([f"task {engine.task.name}: {'; '.join(engine.task.details)}"] if engine.task else []),
-        f"batching {report.verdict}: {report.reason}",
-        *report.notes,
+        *(f"in  {spec}" for spec in description.signature.inputs.values()),
+        *(f"out {spec}" for spec in description.signature.outputs.values()),
+        *([f"task {description.task.name}: {'; '.join(description.task.details)}"] if description.task else []),
+        f"batching {description.verdict}: {description.reason}",
+        *description.notes,
         str(comparison),
     ]

@@ -6,6 +6,7 @@ back-pressured is left to uvicorn and FastAPI.
 
 import asyncio
 import re
+from functools import partial
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote
@@ -16,10 +17,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 from jitney.http.connection import Connection
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.wire import JSON_HEADERS, Headers, Reply
-from jitney.serving.call import SMALL_BYTES, Call, is_small
-from jitney.serving.timed_call import call_class
-from jitney_runtime.core.errors import OverloadedError
-from jitney_runtime.core.request import Cancellable, Result
+from jitney.serving.call import SMALL_BYTES, Call, Route, Target
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
 # The name is printable ASCII without `"`, `#`, `?` or a slash, even an escaped one. FastAPI gets any other.
@@ -31,66 +29,23 @@ MAX_REMEMBERED_HEAD_BYTES = 1024
 class _Head(Struct):
     """A request line and headers that the lane takes."""
 
-    model: str
-    version: str | None
+    route: Route
     headers: Headers
     body_bytes: int
     keep_alive: bool
-    call_class: type[Call]
 
 
 class _Cycle(Struct):
     """Stands in for uvicorn's RequestResponseCycle, whose flags uvicorn reads and sets."""
 
-    lane: "FastLane"
-    call: Call
     keep_alive: bool
     response_complete: bool = False
     response_started: bool = False  # it stays so, since a reply is written all at once
     disconnected: bool = False
-    ticket: "Cancellable | asyncio.Future[Reply] | None" = None
 
     @property
     def message_event(self) -> asyncio.Event:
         return asyncio.Event()  # uvicorn sets it when the connection is lost, and nothing here waits for that
-
-    def start(self, head: _Head, body: bytes) -> None:
-        call = self.call
-        try:
-            call.admit(head.version, OipDecoder)
-            call.check_size(len(body))
-            decoded = call.decode(body)
-            if decoded.engine.sequences is not None and call.follow_sequence():
-                decoded = call.decode(body)
-            self.ticket = decoded.engine.submit(decoded.requests[0], self.on_result)
-        except Exception as error:
-            self.lane.respond(self, call.fail(error))
-
-    def on_result(self, result: Result) -> None:
-        call = self.call
-        if isinstance(result, Exception):
-            self.lane.respond(self, call.fail(result))
-        elif not is_small(answers := [result]):
-            self.ticket = call.off_the_loop(call.encode, answers)
-            self.ticket.add_done_callback(self._on_encoded)
-        else:
-            try:
-                reply = call.succeed(call.encode(answers))
-            except Exception as error:
-                reply = call.fail(error)
-            self.lane.respond(self, reply)
-
-    def _on_encoded(self, encoded: "asyncio.Future[Reply]") -> None:
-        if not self.disconnected:
-            error = encoded.exception()
-            reply = self.call.fail(error) if isinstance(error, Exception) else self.call.succeed(encoded.result())
-            self.lane.respond(self, reply)
-
-    def abandon(self) -> None:
-        self.disconnected = True
-        if self.ticket is not None:
-            self.ticket.cancel()
-        self.call.abandon()
 
 
 class FastLane(Connection):
@@ -99,9 +54,10 @@ class FastLane(Connection):
     cycle: Any
 
     _head: _Head | None = None  # of the last request parsed, if the lane took it
-    _body = b""
+    _body_left = 0
+    _last_chunk = b""
     _requests_parsed = 0
-    _unanswered: _Cycle | None = None  # `cycle` may already be a later, pipelined request
+    _call: Call | None = None  # unanswered; `cycle` may already be a later, pipelined request
     _last_active = 0.0
     _idle_timer: asyncio.TimerHandle | None = None
     # For a 200 in JSON, with the server's headers that it was made from. uvicorn replaces those every second.
@@ -118,7 +74,9 @@ class FastLane(Connection):
             if self.timeout_keep_alive_task is not None or self._upload_timer is not None:
                 self._unset_keepalive_if_required()
                 self._stop_upload_timer()
-            self._begin(head).start(head, body)
+            call = self._begin(head)
+            if call.admit(head.body_bytes):
+                call.run(body)
             return
         self._head, self._requests_parsed = None, 0
         super().data_received(data)
@@ -137,16 +95,15 @@ class FastLane(Connection):
             return False
         model, version = unquote(route[1]), (route[2] and route[2].decode()) or None
         length, keep_alive = int(headers[b"content-length"]), self.parser.should_keep_alive()
-        self._head = _Head(model, version, headers, length, keep_alive, call_class(self.service, headers))
-        self._begin(self._head)
+        self._head = _Head(Route(OipDecoder, Target(model, version)), headers, length, keep_alive)
+        self._body_left = length
+        self._begin(self._head).admit(length)
         return True
 
-    def _begin(self, head: _Head) -> _Cycle:
-        call = head.call_class(self.service, head.headers, head.model)
-        cycle = self.cycle = self._unanswered = _Cycle(
-            self, call, head.keep_alive and self._last_active < self.deadline
-        )
-        return cycle
+    def _begin(self, head: _Head) -> Call:
+        cycle = self.cycle = _Cycle(head.keep_alive and self._last_active < self.deadline)
+        call = self._call = Call(self.service, head.route, head.headers, partial(self._respond, cycle))
+        return call
 
     def _is_free(self) -> bool:
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
@@ -164,28 +121,23 @@ class FastLane(Connection):
     def on_body(self, body: bytes) -> None:
         if self._head is None:
             super().on_body(body)
-        elif not self.cycle.response_complete:
-            self._body += body
-            try:
-                if len(self._body) < self._head.body_bytes:
-                    self.cycle.call.hold_body(len(self._body))
-            except OverloadedError as error:
-                self._body = b""
-                self.respond(self.cycle, self.cycle.call.fail(error))
+        elif self._call is not None:
+            self._body_left -= len(body)
+            if self._body_left:
+                self._call.receive(body)
+            else:
+                self._last_chunk = body
 
     def finish_request(self) -> None:
         if self._head is None:
             super().finish_request()
-        elif not self.cycle.response_complete:
-            body, self._body = self._body, b""
-            self.cycle.call.release_body()
-            self.cycle.start(self._head, body)
+        elif self._call is not None:
+            last_chunk, self._last_chunk = self._last_chunk, b""
+            self._call.run(last_chunk)
 
-    def respond(self, cycle: _Cycle, reply: Reply) -> None:
-        cycle.response_complete = True
-        request_id = cycle.call.id
-        cycle.ticket = self._unanswered = None
-        del cycle.call  # an idle connection must not keep a replaced model in memory
+    def _respond(self, cycle: _Cycle, reply: Reply) -> None:
+        assert self._call is not None
+        request_id, self._call, cycle.response_complete = self._call.id, None, True
         if self.transport.is_closing():
             return
         server_headers = self.server_state.default_headers
@@ -222,13 +174,15 @@ class FastLane(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._idle_timer is not None:
             self._idle_timer.cancel()
-        if self._unanswered is not None:
-            self._unanswered.abandon()
+        if self._call is not None:
+            self._call.abandon()
         super().connection_lost(exc)
-        self.cycle = self._unanswered = None
+        self.cycle = self._call = None
 
 
 def _opening(reply: Reply, server_headers: list[tuple[bytes, bytes]], keep_alive: bool) -> bytes:
     """A reply's first lines, up to its request id."""
-    headers = [*reply.headers, *server_headers, *[(b"connection", b"close")] * (not keep_alive)]
+    headers = [*reply.headers, *server_headers]
+    if not keep_alive:
+        headers.append((b"connection", b"close"))
     return b"".join([STATUS_LINE[reply.status], *[b"%s: %s\r\n" % header for header in headers], b"x-request-id: "])

@@ -5,7 +5,7 @@ import re
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from jitney.http.calls import as_response
-from jitney.serving.call import Call
+from jitney.serving.call import count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.service import Service
 
@@ -19,14 +19,13 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, app = self._service, self._app
-        service.keep_watch()  # a mounted application gets no start-up event
+        service.repository.keep_watch()  # a mounted application gets no start-up event
         if scope["type"] == "http" and service.keys.are_required and not _needs_no_key(scope):
             headers = dict(scope["headers"])
             try:
                 service.keys.check(headers.get(b"authorization"))
             except UnauthorizedError as error:
-                call = Call(service, headers, "")
-                app = as_response(call.fail(error), call.id)
+                app = as_response(*count_refusal(service, headers, error))
         await app(scope, receive, send)
 
 

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import serve_call
-from jitney.http.versions import versioned_route
 from jitney.protocols import metadata
 from jitney.protocols.oip import OipDecoder
 from jitney.serving import management
@@ -16,7 +15,7 @@ from jitney_runtime.core.errors import JitneyError
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    model_route = partial(versioned_route, router, "/v2")
+    model_route = partial(openapi.versioned_route, router, "/v2")
 
     @model_route("POST", "/infer", openapi_extra=openapi.INFER_BODY, responses=openapi.INFER_RESPONSES)
     async def infer(model: str, request: Request) -> Response:

@@ -1,9 +1,10 @@
-"""What /docs says of bodies that FastAPI never parses. The schemas come from the structures that do parse them."""
+"""What /docs says of the routes. FastAPI never parses their bodies, so the schemas come from the structures that do."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel
 
 from jitney.protocols.embeddings import EmbeddingsRequest
@@ -15,6 +16,8 @@ from jitney.protocols.rerank import RerankRequest
 from jitney.serving.service import Service
 
 MAX_EXAMPLE_VALUES = 4096
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
 class Error(BaseModel):
@@ -60,6 +63,21 @@ RERANK_BODY = _body(RerankRequest)
 INDEX_BODY = {"requestBody": _body(IndexRequest)["requestBody"] | {"required": False}}
 
 
+def versioned_route(
+    router: APIRouter, prefix: str, method: str, suffix: str, **options: Any
+) -> Callable[[Endpoint], Endpoint]:
+    """Registers a model's route twice: with a version, and without."""
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        for version, parameters in (("", []), ("/versions/{version}", [VERSION_PARAMETER])):
+            extra = {"parameters": parameters, **options.get("openapi_extra", {})}
+            described = {"responses": ERRORS, **options, "openapi_extra": extra}
+            router.add_api_route(f"{prefix}/models/{{model}}{version}{suffix}", endpoint, methods=[method], **described)
+        return endpoint
+
+    return register
+
+
 def complete_document(app: FastAPI, service: Service) -> None:
     """Add the request schemas, and an example for each model that is loaded when the document is asked for."""
     generate = app.openapi
@@ -67,11 +85,14 @@ def complete_document(app: FastAPI, service: Service) -> None:
     def document() -> dict[str, Any]:
         generated = generate()
         generated["components"]["schemas"] |= _COMPONENTS
-        reports = [each.stable.engine.report for each in service.repository.models.values() if each.stable.engine]
+        descriptions = [
+            each.stable.engine.description for each in service.repository.models.values() if each.stable.engine
+        ]
         examples = {
-            report.name: {"value": example_request(report)}
-            for report in reports
-            if report.example is not None and sum(each.size for each in report.example.values()) <= MAX_EXAMPLE_VALUES
+            description.name: {"value": example_request(description)}
+            for description in descriptions
+            if description.example is not None
+            and sum(each.size for each in description.example.values()) <= MAX_EXAMPLE_VALUES
         }
         for path, operations in generated["paths"].items():
             if path.startswith("/v2/models/") and path.endswith("/infer"):

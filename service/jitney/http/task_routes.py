@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import serve_call
-from jitney.http.versions import versioned_route
 from jitney.protocols.embeddings import EmbeddingsDecoder
 from jitney.protocols.json_body import read_envelope
 from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.rerank import RerankDecoder
+from jitney.serving.call import Target
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, NotReadyError, quote_all
 from jitney_runtime.core.repository import Entry
@@ -26,20 +26,19 @@ _NAME_DECODER = msgspec.json.Decoder(_NamesModel)
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    model_route = partial(versioned_route, router, "/v1")
+    model_route = partial(openapi.versioned_route, router, "/v1")
 
     def stable_entries() -> dict[str, Entry]:
         return {name: versions.stable for name, versions in service.repository.models.items()}
 
-    def model_for(task: str, body: bytes) -> str:
+    def model_for(task: str, body: bytes) -> Target:
         named = read_envelope(body, _NAME_DECODER, service.settings.max_json_depth).model
         entries = stable_entries()
         if named:
             # People write a Hugging Face model's name with its owner's.
-            return named if named.rpartition("/")[2] not in entries else named.rpartition("/")[2]
-        able = [
-            name for name, each in entries.items() if each.engine and each.engine.task and each.engine.task.name == task
-        ]
+            return Target(named if named.rpartition("/")[2] not in entries else named.rpartition("/")[2])
+        tasks = {name: each.engine.description.task for name, each in entries.items() if each.engine}
+        able = [name for name, each in tasks.items() if each and each.name == task]
         if len(able) > 1:
             raise InvalidRequestError(f"set `model` to one of {quote_all(able)}")
         # Until they have all loaded, the only one so far may not be the only one.
@@ -47,7 +46,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
             raise NotReadyError("models are still loading; try again, or set `model`")
         if not able:
             raise NotFoundError(f"no model here has the task {task}")
-        return able[0]
+        return Target(able[0])
 
     @model_route("POST", ":predict", openapi_extra=openapi.PREDICT_BODY)
     async def predict(model: str, request: Request) -> Response:
@@ -78,7 +77,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 def _status(entry: Entry) -> dict[str, Any]:
     return {
-        "version": entry.source.version,
+        "version": entry.version,
         "state": {"ready": "AVAILABLE", "loading": "LOADING", "unavailable": "END"}[entry.state],
         "status": {"error_code": "UNAVAILABLE" if entry.problem else "OK", "error_message": entry.problem or ""},
     }

@@ -2,21 +2,22 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from jitney.protocols.exchange import JsonExchange, each_item, head_answers, text_task
+from jitney.protocols.items import JsonExchange, each_item, head_answers, text_task
 from jitney.protocols.json_body import opens_with, read_envelope, read_items, read_part
 from jitney.protocols.json_tensors import read_nested
 from jitney.protocols.wire import Headers
 from jitney.settings import Settings
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.datatypes import BY_NAME, Tensors
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError
 from jitney_runtime.core.request import Request
-from jitney_runtime.core.tasks.task import Options
+from jitney_runtime.core.tasks.heads import Options
 from jitney_runtime.core.tasks.texts import Tokens
 
 _TOKENS = {"type": "array", "items": {"type": "integer"}}
@@ -38,20 +39,20 @@ _starts_one_item = re.compile(rb'"|\[\s*[-0-9]').match
 class EmbeddingsDecoder:
     is_slow = True
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._reader, self._engine, self._head = text_task(engine, "embed")
-        self._settings = settings
+    def __init__(self, description: Description, settings: Settings) -> None:
+        self._reader, self._head = text_task(description, "embed")
+        self._name, self._settings = description.name, settings
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
         envelope = read_envelope(body, _DECODER, self._settings.max_json_depth)
         options = Options(dimensions=envelope.dimensions)
         self._head.check(options)
         tokens = self._tokens(envelope.input, envelope.truncate)
-        requests = [Request(inputs) for inputs in each_item(tokens, self._reader.tensors)]
+        request = Request(each_item(tokens, self._reader.tensors), for_task=True)
         count, as_base64 = sum(len(each.ids) for each in tokens), envelope.encoding_format == "base64"
 
-        def document(answers: list[Tensors]) -> dict[str, Any]:
-            vectors = head_answers(self._head, requests, answers, options)
+        def document(answers: Sequence[Tensors]) -> dict[str, Any]:
+            vectors = head_answers(self._head, request, answers, options)
             if as_base64:
                 vectors = [base64.b64encode(vector.tobytes()).decode() for vector in vectors]
             return {
@@ -59,11 +60,11 @@ class EmbeddingsDecoder:
                 "data": [
                     {"object": "embedding", "embedding": each, "index": index} for index, each in enumerate(vectors)
                 ],
-                "model": self._engine.report.name,
+                "model": self._name,
                 "usage": {"prompt_tokens": count, "total_tokens": count},
             }
 
-        return JsonExchange(self._engine, requests, document)
+        return JsonExchange(request, document)
 
     def _tokens(self, given: msgspec.Raw, truncate: bool | None) -> list[Tokens]:
         items = [given] if _starts_one_item(given) else read_items(given, "input", self._settings.max_instances)

@@ -1,12 +1,12 @@
 """gRPC's infer request and response as a wire format. The checks and the messages are those of the REST form."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from jitney.protocols.grpc_messages import messages
 from jitney.protocols.json_body import structure_error
 from jitney.protocols.json_tensors import PIECE_VALUES, check_count
 from jitney.protocols.oip import Exchange
@@ -14,10 +14,11 @@ from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.binary_tensors import read_bytes, read_text, write_bytes
 from jitney_runtime.core.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError
+from jitney_runtime.core.messages import messages
 
 # Each type's field of `contents`, and the type of that field.
 _CONTENTS: dict[str, tuple[str, type]] = {
@@ -42,33 +43,32 @@ def parse(kind: Any, data: bytes) -> Any:
 class GrpcDecoder:
     is_slow = False
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
+    def __init__(self, description: Description, settings: Settings) -> None:
+        self._description = description
 
-    def decode(self, body: Any, headers: Headers) -> "_Exchange":
-        """`body` is the parsed message."""
-        signature = self._engine.signature
-        if len(body.inputs) > 2 * len(signature.inputs) + 8 or len(body.outputs) > 2 * len(signature.outputs) + 8:
+    def decode(self, body: bytes, headers: Headers) -> "_Exchange":
+        message, signature = parse(messages.InferRequest, body), self._description.signature
+        if len(message.inputs) > 2 * len(signature.inputs) + 8 or len(message.outputs) > 2 * len(signature.outputs) + 8:
             raise InvalidRequestError("the request names more tensors than the model has")
-        envelope, raw = _envelope(body), body.raw_input_contents
-        if raw and len(raw) != len(body.inputs):
-            raise InvalidRequestError(f"there are {len(body.inputs)} inputs, and {len(raw)} raw_input_contents")
+        envelope, raw = _envelope(message), message.raw_input_contents
+        if raw and len(raw) != len(message.inputs):
+            raise InvalidRequestError(f"there are {len(message.inputs)} inputs, and {len(raw)} raw_input_contents")
 
         def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
             if not raw:
-                return _read_contents(body.inputs[position].contents, datatype, tensor.shape)
-            if body.inputs[position].contents.ByteSize():
+                return _read_contents(message.inputs[position].contents, datatype, tensor.shape)
+            if message.inputs[position].contents.ByteSize():
                 raise InvalidRequestError("contents cannot be mixed with raw_input_contents")
             return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
 
-        request = scheduled(read_inputs(envelope, signature, values), envelope.parameters)
-        return _Exchange(self._engine, [request], body.id or None, ReplyForm(envelope, self._engine.report))
+        request = scheduled([read_inputs(envelope, signature, values)], envelope.parameters)
+        return _Exchange(request, message.id or None, ReplyForm(envelope, self._description))
 
 
 class _Exchange(Exchange):
-    def encode(self, answers: list[Tensors]) -> Reply:
-        report = self.engine.report
-        response = messages.InferResponse(model_name=report.name, model_version=report.version, id=self.id)
+    def encode(self, answers: Sequence[Tensors]) -> Reply:
+        description = self.reply_form.description
+        response = messages.InferResponse(model_name=description.name, model_version=description.version, id=self.id)
         for name, array in self.reply_form.tensors(answers[0]).items():
             response.outputs.add(name=name, datatype=BY_DTYPE[array.dtype].name, shape=array.shape)
             response.raw_output_contents.append(write_bytes(array))

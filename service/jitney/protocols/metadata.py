@@ -1,12 +1,11 @@
 """What the protocol, and Triton's extensions, say about a model."""
 
-import re
 from typing import Any
 
 from msgspec import Struct
 from pydantic import BaseModel
 
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.signature import VARIABLE, TensorSpec
 from jitney_runtime.core.stats import ModelStats, RequestCounts, TimeTotals
 
@@ -57,17 +56,17 @@ class IndexEntry(BaseModel):
     reason: str
 
 
-def model_metadata(report: Report, versions: list[str]) -> ModelMetadata:
+def model_metadata(description: Description, versions: list[str]) -> ModelMetadata:
     inputs, outputs = (
         [TensorMetadata(name=spec.name, datatype=spec.datatype.name, shape=_shape(spec)) for spec in specs.values()]
-        for specs in (report.signature.inputs, report.signature.outputs)
+        for specs in (description.signature.inputs, description.signature.outputs)
     )
-    return ModelMetadata(name=report.name, versions=versions, platform=PLATFORM, inputs=inputs, outputs=outputs)
+    return ModelMetadata(name=description.name, versions=versions, platform=PLATFORM, inputs=inputs, outputs=outputs)
 
 
-def model_config(report: Report) -> dict[str, Any]:
+def model_config(description: Description) -> dict[str, Any]:
     """Triton's ModelConfig. Clients choose a scheduler by which keys are present, so unused ones are left out."""
-    layout, signature = report.layout, report.signature
+    layout, signature = description.layout, description.signature
     # Triton can describe a batch only on axis 0 of every tensor.
     is_batch_first = (
         layout is not None
@@ -79,31 +78,31 @@ def model_config(report: Report) -> dict[str, Any]:
         data_type = "TYPE_STRING" if spec.datatype.name == "BYTES" else f"TYPE_{spec.datatype.name}"
         return {"name": spec.name, "data_type": data_type, "dims": _shape(spec)[int(is_batch_first) :]}
 
-    gpus = sorted({int(number) for number in re.findall("cuda:([0-9]+)", report.device)})
-    instances = 1 if report.steps else max(1, len(report.device.split(", ")) // max(len(gpus), 1))
+    gpus = list(description.gpus)
+    instances = 1 if description.steps else max(1, len(description.devices) // max(len(gpus), 1))
     config: dict[str, Any] = {
-        "name": report.name,
+        "name": description.name,
         "platform": PLATFORM,
         "backend": "onnxruntime",
-        "max_batch_size": report.limits.max_rows if is_batch_first else 0,
+        "max_batch_size": description.limits.max_rows if is_batch_first else 0,
         "input": [describe(spec) | {"optional": spec.optional} for spec in signature.inputs.values()],
         "output": [describe(spec) for spec in signature.outputs.values()],
         "instance_group": [{"kind": "KIND_GPU" if gpus else "KIND_CPU", "count": instances, "gpus": gpus}],
     }
-    if report.sequence:
-        config["sequence_batching"] = {"max_sequence_idle_microseconds": int(report.sequence.idle_seconds * 1e6)}
+    if description.sequence:
+        config["sequence_batching"] = {"max_sequence_idle_microseconds": int(description.sequence.idle_seconds * 1e6)}
     elif layout:
-        config["dynamic_batching"] = {"max_queue_delay_microseconds": int(report.limits.max_delay * 1e6)}
-        preferred = list(report.limits.preferred_rows)
+        config["dynamic_batching"] = {"max_queue_delay_microseconds": int(description.limits.max_delay * 1e6)}
+        preferred = list(description.limits.preferred_rows)
         config["dynamic_batching"] |= {"preferred_batch_size": preferred} if preferred else {}
-    return config | report.declared
+    return {**config, **description.declared}
 
 
-def model_statistics(report: Report, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
+def model_statistics(description: Description, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
     successes, failures = requests.success_seconds, requests.failure_seconds
     return {
-        "name": report.name,
-        "version": report.version,
+        "name": description.name,
+        "version": description.version,
         "last_inference": int(stats.last_run * 1000),
         "inference_count": int(stats.batch_rows.sum),
         "execution_count": stats.batch_rows.count,

@@ -1,5 +1,6 @@
 """The Open Inference Protocol as a wire format."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -9,9 +10,8 @@ from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import JSON_LENGTH, InputTensor, read_request
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.request import Request
 
 MAX_ENVELOPE_BYTES = 512
@@ -29,9 +29,8 @@ class OipDecoder:
 
     is_slow = False
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
-        self._report = engine.report
+    def __init__(self, description: Description, settings: Settings) -> None:
+        self._description = description
         self._max_depth = settings.max_json_depth
         self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
@@ -44,14 +43,14 @@ class OipDecoder:
         if around and (known := self._remembered.get(around)):
             array = known.read_values(body, start, stop)
             if array is not None:
-                return Exchange(self._engine, [Request({known.name: array})], None, known.reply_form)
+                return Exchange(Request([{known.name: array}]), None, known.reply_form)
 
-        envelope, request = read_request(body, json_length, self._report, self._max_depth)
-        reply_form = ReplyForm(envelope, self._report)
+        envelope, request = read_request(body, json_length, self._description, self._max_depth)
+        reply_form = ReplyForm(envelope, self._description)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
             self._remember(around, body, envelope.inputs[0], reply_form)
-        return Exchange(self._engine, [request], envelope.id, reply_form)
+        return Exchange(request, envelope.id, reply_form)
 
     def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
@@ -60,29 +59,28 @@ class OipDecoder:
             return
         if len(self._remembered) >= MAX_REMEMBERED_ENVELOPES:
             self._remembered.clear()
-        datatype = self._report.signature.inputs[tensor.name].datatype
+        datatype = self._description.signature.inputs[tensor.name].datatype
         if reader := plain_reader(b"[", datatype, tensor.shape):
             self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 
 class Exchange(Struct):
-    engine: Engine
-    requests: list[Request]
+    request: Request
     id: str | None
     reply_form: ReplyForm
 
-    def encode(self, answers: list[Tensors]) -> Reply:
+    def encode(self, answers: Sequence[Tensors]) -> Reply:
         return self.reply_form.encode(answers[0], self.id)
 
 
-def example_request(report: Report) -> dict[str, Any] | None:
+def example_request(description: Description) -> dict[str, Any] | None:
     """A body that the model is known to run, as short as it can be written."""
-    if report.example is None:
+    if description.example is None:
         return None
     inputs = []
-    for name, array in report.example.items():
-        datatype = report.signature.inputs[name].datatype
+    for name, array in description.example.items():
+        datatype = description.signature.inputs[name].datatype
         data = [1] * array.size if datatype.is_float else array.ravel().tolist()
         inputs.append({"name": name, "shape": list(array.shape), "datatype": datatype.name, "data": data})
-    sequence = {"parameters": {"sequence_id": 1, "sequence_start": True}} if report.sequence else {}
+    sequence = {"parameters": {"sequence_id": 1, "sequence_start": True}} if description.sequence else {}
     return {"inputs": inputs, **sequence}

@@ -11,7 +11,7 @@ from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParame
 from jitney.protocols.wire import Reply
 from jitney_runtime.core.binary_tensors import write_bytes
 from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote
 
 _PLAIN = OutputParameters()
@@ -27,21 +27,24 @@ class _Output(NamedTuple):
 class ReplyForm:
     """It holds the JSON that every reply of this form repeats."""
 
-    __slots__ = ("_opening", "_outputs", "_report")
+    __slots__ = ("_opening", "_outputs", "description")
 
-    def __init__(self, envelope: InferRequest, report: Report) -> None:
-        self._report = report
-        self._opening = b'{"model_name":%s,"model_version":%s,"outputs":[' % (dumps(report.name), dumps(report.version))
+    def __init__(self, envelope: InferRequest, description: Description) -> None:
+        self.description = description
+        self._opening = b'{"model_name":%s,"model_version":%s,"outputs":[' % (
+            dumps(description.name),
+            dumps(description.version),
+        )
         is_binary = envelope.parameters is not None and envelope.parameters.binary_data_output
         outputs: dict[str, _Output] = {}
-        for output in envelope.outputs or map(RequestedOutput, report.signature.outputs):
+        for output in envelope.outputs or map(RequestedOutput, description.signature.outputs):
             if output.name in outputs:
                 raise InvalidRequestError(f"output {quote(output.name)} is requested twice")
             outputs[output.name] = self._checked(output.name, output.parameters or _PLAIN, is_binary)
         self._outputs = list(outputs.values())
 
     def _checked(self, name: str, wanted: OutputParameters, is_binary: bool) -> _Output:
-        datatype = self._report.signature.output(name).datatype
+        datatype = self.description.signature.output(name).datatype
         if wanted.shared_memory_region is not None:
             raise InvalidRequestError(f"output {quote(name)}: shared memory is not supported")
         if wanted.classification and datatype in (BYTES, BOOL):
@@ -79,15 +82,17 @@ class ReplyForm:
         return Reply(200, b"".join(parts + attachments), headers)
 
     def _classify(self, name: str, scores: Array, count: int) -> Array:
-        layout = self._report.layout
+        layout = self.description.layout
         # A vector is one row's scores, even where its elements happen to be independent.
-        batch_axis = None if scores.ndim < 2 else (layout.output_axes[name] if layout else 0) or 0
+        batch_axis = None
+        if scores.ndim >= 2:
+            batch_axis = (layout and layout.output_axes[name]) or 0
         rows = scores.reshape(1, -1) if batch_axis is None else np.moveaxis(scores, batch_axis, 0)
         rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
         # Inverting an integer reverses the order without overflowing. NaN sorts last.
         descending = ~rows if rows.dtype.kind in "iu" else -rows.astype(np.float64)
         best = np.argsort(descending, axis=1, kind="stable")[:, :count]
-        labels = self._report.labels.get(name, [])
+        labels = self.description.labels.get(name, [])
         suffixes = [label and f":{label}" for label in labels] if len(labels) == rows.shape[1] else None
         texts = [
             f"{row[index]!s}:{index}{suffixes[index] if suffixes else ''}"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -13,7 +13,7 @@ from jitney.protocols.json_body import read_json, structure_error
 from jitney.protocols.json_tensors import MAX_RANK, read_values
 from jitney_runtime.core.binary_tensors import read_bytes, read_text
 from jitney_runtime.core.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
-from jitney_runtime.core.description import Report
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote, shorten
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.signature import VARIABLE, Signature
@@ -80,7 +80,7 @@ _LOOSE_DECODER = msgspec.json.Decoder(_LooseInputs)
 
 
 def read_request(
-    body: bytes, json_length: bytes | None, report: Report, max_depth: int
+    body: bytes, json_length: bytes | None, description: Description, max_depth: int
 ) -> tuple[InferRequest, Request]:
     """`json_length` is the Inference-Header-Content-Length header."""
     binary = memoryview(b"")
@@ -88,7 +88,7 @@ def read_request(
         length = _json_length(json_length, len(body))
         if length == 0:
             return InferRequest([], parameters=RequestParameters(binary_data_output=True)), Request(
-                _read_raw(memoryview(body), report)
+                [_read_raw(memoryview(body), description)]
             )
         body, binary = body[:length], memoryview(body)[length:]
     try:
@@ -112,10 +112,10 @@ def read_request(
         own, binary = binary[:size], binary[size:]
         return read_bytes(own, datatype, tensor.shape)
 
-    inputs = read_inputs(envelope, report.signature, values)
+    inputs = read_inputs(envelope, description.signature, values)
     if binary:
         raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
-    return envelope, scheduled(inputs, envelope.parameters)
+    return envelope, scheduled([inputs], envelope.parameters)
 
 
 def read_inputs(
@@ -140,13 +140,13 @@ def read_inputs(
     return inputs
 
 
-def scheduled(inputs: Tensors, given: Scheduling | None) -> Request:
+def scheduled(items: Sequence[Tensors], given: Scheduling | None) -> Request:
     if given is None:
-        return Request(inputs)
+        return Request(items)
     if not given.sequence_id and (given.sequence_start or given.sequence_end):
         raise InvalidRequestError("sequence_start and sequence_end need a sequence_id other than 0")
     timeout, sequence_id = given.timeout / 1e6 or None, given.sequence_id or None
-    return Request(inputs, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
+    return Request(items, given.priority, timeout, sequence_id, given.sequence_start, given.sequence_end)
 
 
 def _json_length(header: bytes, body_length: int) -> int:
@@ -158,14 +158,16 @@ def _json_length(header: bytes, body_length: int) -> int:
     return int(header)
 
 
-def _read_raw(body: memoryview, report: Report) -> Tensors:
+def _read_raw(body: memoryview, description: Description) -> Tensors:
     """With no JSON, the body is the only input's bytes, and its shape follows from their number."""
-    if len(report.signature.required) != 1:
-        raise InvalidRequestError(f"a raw body needs a model with 1 input; this has {len(report.signature.required)}")
-    spec = report.signature.required[0]
+    if len(description.signature.required) != 1:
+        raise InvalidRequestError(
+            f"a raw body needs a model with 1 input; this has {len(description.signature.required)}"
+        )
+    spec = description.signature.required[0]
     shape = list((VARIABLE,) if spec.shape is None else spec.shape)
     if shape.count(VARIABLE) > 1:
-        batch_axis = report.layout.input_axes[spec.name] if report.layout else None
+        batch_axis = description.layout.input_axes[spec.name] if description.layout else None
         shape[shape.index(VARIABLE) if batch_axis is None else batch_axis] = 1
     try:
         if shape.count(VARIABLE) > 1:

@@ -1,19 +1,20 @@
 """Text Embeddings Inference's rerank format."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from jitney.protocols.exchange import JsonExchange, each_item, head_answers, text_task
+from jitney.protocols.items import JsonExchange, each_item, head_answers, text_task
 from jitney.protocols.json_body import read_envelope, read_items, read_part
 from jitney.protocols.wire import Headers
 from jitney.settings import Settings
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.request import Request
-from jitney_runtime.core.tasks.task import Options
+from jitney_runtime.core.tasks.heads import Options
 
 
 class RerankRequest(Struct):
@@ -32,8 +33,8 @@ _DECODER = msgspec.json.Decoder(RerankRequest)
 class RerankDecoder:
     is_slow = True
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._reader, self._engine, self._head = text_task(engine, "rerank")
+    def __init__(self, description: Description, settings: Settings) -> None:
+        self._reader, self._head = text_task(description, "rerank")
         self._settings = settings
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
@@ -41,14 +42,14 @@ class RerankDecoder:
         items = read_items(envelope.texts, "texts", self._settings.max_instances)
         texts = each_item(items, lambda item: read_part(item, str, "a text"))
         tokens = self._reader.tokenize([(envelope.query, text) for text in texts], envelope.truncate)
-        requests = [Request(self._reader.tensors(each)) for each in tokens]
+        request = Request([self._reader.tensors(each) for each in tokens], for_task=True)
         options, return_text = Options(raw_scores=envelope.raw_scores), envelope.return_text
 
-        def document(answers: list[Tensors]) -> list[dict[str, Any]]:
-            scores = np.array(head_answers(self._head, requests, answers, options), np.float32)
+        def document(answers: Sequence[Tensors]) -> list[dict[str, Any]]:
+            scores = np.array(head_answers(self._head, request, answers, options), np.float32)
             return [
                 {"index": index, "score": scores[index], **({"text": texts[index]} if return_text else {})}
                 for index in np.argsort(-scores, kind="stable").tolist()
             ]
 
-        return JsonExchange(self._engine, requests, document)
+        return JsonExchange(request, document)

@@ -9,9 +9,10 @@ import numpy as np
 
 from jitney.protocols.json_body import opens_with, read_part
 from jitney.protocols.json_tensors import read_nested
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.datatypes import BY_NAME, Array, Tensors
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote, quote_all
+from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.signature import Signature, TensorSpec
 from jitney_runtime.core.tasks.sparse_rows import SparseInput
 
@@ -40,36 +41,36 @@ def read_columns(text: msgspec.Raw, signature: Signature) -> Tensors:
     return {name: _read(value, signature.input(name)) for name, value in by_input(text, signature).items()}
 
 
-def read_row(text: msgspec.Raw, engine: Engine, sparse: Mapping[str, SparseInput]) -> Tensors:
+def read_row(text: msgspec.Raw, description: Description, sparse: Mapping[str, SparseInput]) -> Tensors:
     """One instance, as a batch of one row."""
     row: Tensors = {}
-    record = by_input(text, engine.signature)
+    record = by_input(text, description.signature)
     for name, value in record.items():
-        spec = engine.signature.input(name)
+        spec = description.signature.input(name)
         if name in sparse:
             row |= _read_sparse(value, name, sparse[name])
         else:
-            row[name] = _as_row(_read(value, spec), spec, input_axis(engine, name))
-    if missing := [spec.name for spec in engine.signature.required if spec.name not in record]:
+            row[name] = _as_row(_read(value, spec), spec, input_axis(description, name))
+    if missing := [spec.name for spec in description.signature.required if spec.name not in record]:
         raise InvalidRequestError(f"missing input {quote_all(missing)}")
     return row
 
 
-def input_axis(engine: Engine, name: str) -> int | None:
+def input_axis(description: Description, name: str) -> int | None:
     """Where an input's rows are. None: each instance holds the whole of it."""
-    if layout := engine.report.layout:
+    if layout := description.layout:
         return layout.input_axes.get(name)
-    spec = engine.signature.inputs[name]
+    spec = description.signature.inputs[name]
     return None if spec.optional or spec.shape == () else 0
 
 
-def stacked(rows: Sequence[Tensors], engine: Engine) -> Tensors | None:
+def stacked(rows: Sequence[Tensors], description: Description) -> Tensors | None:
     """The rows as one request, unless their shapes or shared inputs differ, or the model takes one at a time."""
     first, joined = rows[0], {}
     if any(row.keys() != first.keys() for row in rows):
         return None
     for name, array in first.items():
-        axis, declared = input_axis(engine, name), engine.signature.inputs[name].shape
+        axis, declared = input_axis(description, name), description.signature.inputs[name].shape
         if any(row[name].shape != array.shape for row in rows) or (
             axis is not None and declared and declared[axis] == 1
         ):
@@ -77,11 +78,11 @@ def stacked(rows: Sequence[Tensors], engine: Engine) -> Tensors | None:
         if axis is None and not all(np.array_equal(row[name], array) for row in rows):
             return None
         joined[name] = array if axis is None else np.concatenate([row[name] for row in rows], axis)
-    return joined if any(input_axis(engine, name) is not None for name in first) else None
+    return joined if any(input_axis(description, name) is not None for name in first) else None
 
 
-def write_rows(outputs: Tensors, rows: int, engine: Engine) -> list[Any]:
-    layout, columns = engine.report.layout, {}
+def write_rows(outputs: Tensors, rows: int, layout: Layout | None) -> list[Any]:
+    columns = {}
     for name, array in outputs.items():
         axis = layout.output_axes[name] if layout else 0
         if axis is not None and array.shape[axis : axis + 1] == (rows,):

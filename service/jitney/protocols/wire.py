@@ -1,13 +1,13 @@
 """What every wire format takes and gives."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from msgspec import Struct
 
 from jitney.settings import Settings
-from jitney_runtime.batching.engine import Engine
 from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.request import Request
 
 Headers = Mapping[bytes, bytes]  # names in lower case
@@ -26,11 +26,10 @@ class Reply(Struct, frozen=True, gc=False):
 class Decoded(Protocol):
     """What one caller wants run, and how it wants the answers."""
 
-    engine: Engine
-    requests: list[Request]
+    request: Request
     id: str | None
 
-    def encode(self, answers: list[Tensors]) -> Reply: ...
+    def encode(self, answers: Sequence[Tensors]) -> Reply: ...
 
 
 class Decoder(Protocol):
@@ -38,8 +37,7 @@ class Decoder(Protocol):
 
     is_slow: bool  # even for a small body, as where it decodes pictures or tokenises
 
-    def decode(self, body: Any, headers: Headers) -> Decoded:
-        """`body` is bytes, or a parsed gRPC message."""
+    def decode(self, body: bytes, headers: Headers) -> Decoded: ...
 
 
-WireFormat = Callable[[Engine, Settings], Decoder]
+WireFormat = Callable[[Description, Settings], Decoder]

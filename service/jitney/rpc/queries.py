@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple
 from google.protobuf import json_format
 
 from jitney.protocols.grpc_infer import parse
-from jitney.protocols.grpc_messages import messages
 from jitney.rpc.contexts import Context, abort, headers_of, read_message
 from jitney.serving import management
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError, NotFoundError, NotReadyError
+from jitney_runtime.core.messages import messages
 
 log = logging.getLogger(__name__)
 

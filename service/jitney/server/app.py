@@ -1,6 +1,8 @@
 """The FastAPI application."""
 
 import os
+import warnings
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -13,13 +15,17 @@ from jitney.http import oip_routes, repository_routes, task_routes
 from jitney.http.calls import as_response
 from jitney.http.guard import Guard
 from jitney.http.openapi import complete_document
+from jitney.server.models import open_keeper
 from jitney.serving.failures import classify, error_reply, message_of
+from jitney.serving.management import read_figures
 from jitney.serving.service import Service
 from jitney.settings import Settings
 from jitney.telemetry.metrics import registry_for
 from jitney_runtime.core.errors import JitneyError, LoadError, quote
 
-_FOR_THE_SERVER = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
+# Going on without one of these would leave a server open that its owner takes for closed, or the other way round.
+_REFUSED = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
+_WITHOUT_EFFECT = {"host", "port", "fast_lane", "drain_seconds", "shutdown_seconds"}
 
 
 def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
@@ -27,13 +33,16 @@ def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
 
     `settings` are `jitney serve`'s flags, spelled with underscores. Raises LoadError if no model loads.
     """
-    service = Service([*map(os.fspath, models)], Settings(**settings))  # type: ignore[arg-type]
-    if given := _FOR_THE_SERVER & settings.keys():
+    chosen = Settings(**settings)  # type: ignore[arg-type]
+    keeper = open_keeper(models, chosen)
+    service = Service(keeper, chosen)
+    if given := _REFUSED & settings.keys():
         raise ValueError(f"{min(given)} is a setting of `jitney serve` only, since create_app opens no socket")
-    service.keeper.load_all()
-    entries = service.repository.entries
-    if entries and not service.repository.engines and not service.settings.watch:
-        raise LoadError("; ".join(str(entry.failure) for entry in entries))
+    for name in sorted(_WITHOUT_EFFECT & settings.keys()):
+        warnings.warn(f"{name} has no effect in create_app: it belongs to whatever runs the application", stacklevel=2)
+    keeper.load_all()
+    if keeper.entries and not keeper.engines and not chosen.watch:
+        raise LoadError("; ".join(str(entry.failure) for entry in keeper.entries))
     return build_app(service)
 
 
@@ -53,7 +62,7 @@ def build_app(service: Service) -> FastAPI:
     repository_routes.add_routes(app.router, service)
     task_routes.add_routes(app.router, service)
     app.add_middleware(Guard, service=service)
-    registry = registry_for(service)
+    registry = registry_for(partial(read_figures, service), service.settings.triton_metrics)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

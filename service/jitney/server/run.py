@@ -94,12 +94,12 @@ class _Server(uvicorn.Server):
     async def _load(self, url: str) -> None:
         service = self._service
         try:
-            await service.keeper.start()
+            await service.repository.start()
             self._on_loaded(url)
         except Exception:
             log.exception("starting failed unexpectedly")
-        service.keep_watch()
-        is_waiting = service.settings.watch or (service.models_may_come and not service.repository.models)
+        service.repository.keep_watch()
+        is_waiting = service.settings.watch or (service.settings.models_may_come and not service.repository.models)
         if not service.repository.engines and not is_waiting:
             self.nothing_loaded = self.should_exit = True
 

@@ -1,19 +1,36 @@
-"""One inference request, from its headers to its reply. Both lanes and gRPC take these same steps, in this order."""
+"""One inference call, from its headers to its reply. Every transport hands its bytes to this one driver.
+
+admit -> receive -> inflate -> find the model -> decode -> submit -> encode -> respond
+"""
 
 import asyncio
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from jitney.protocols import compression
+from jitney.protocols.oip import OipDecoder
 from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
 from jitney.serving.failures import classify, error_reply, message_of
 from jitney.serving.service import Service
-from jitney_runtime.batching.engine import Engine
+from jitney.telemetry.tracing import ASKS_FOR_TIMING, with_server_timing
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.errors import JitneyError, OverloadedError, TooLargeError, shorten
+from jitney_runtime.core.engine import Engine, Lease, Ticket
+from jitney_runtime.core.errors import (
+    InvalidRequestError,
+    JitneyError,
+    NotFoundError,
+    OverloadedError,
+    TooLargeError,
+    UnknownSequenceError,
+    shorten,
+)
+from jitney_runtime.core.request import Interval, Request, Result
+from jitney_runtime.core.threads import Threads, background
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
@@ -28,150 +45,343 @@ _is_fit_id = re.compile(rb"[\x20-\x7e]{1,128}").fullmatch
 log = logging.getLogger(__name__)
 
 
+class Target(NamedTuple):
+    model: str
+    version: str | None = None
+    body_id: str | None = None
+
+
+class Route(NamedTuple):
+    """What a call is for. A route that learns that only from the body has a function for its target."""
+
+    wire_format: WireFormat
+    target: Target | Callable[[bytes], Target]
+
+
 class Call:
-    """It ends with exactly one of `succeed`, `fail` and `abandon`, and until then keeps its engine open."""
+    """A transport calls `admit`, `receive` for each part of the body, and `run`. Any of them may end the call.
+
+    It ends exactly once: in `respond`, or by `abandon`. Until then it keeps its engine open.
+    """
 
     __slots__ = (
-        *("_answers", "_body_bytes", "_counts", "_decoded", "_engine", "_headers", "_service", "_shadow", "_started"),
-        *("_version", "_wire_format", "body_id", "decoder", "id", "model"),
+        *("_body", "_body_bytes", "_chunks", "_counts", "_decoded", "_decoder", "_engine", "_headers", "_lease"),
+        *("_others", "_respond", "_route", "_service", "_started", "_target", "_ticket", "_timeline", "_work"),
+        *("_first_error", "body_id", "deadline", "error", "id", "on_queued"),
     )
 
-    decoder: Decoder
+    _decoder: Decoder
+    _decoded: Decoded
 
-    def __init__(self, service: Service, headers: Headers, model: str) -> None:
-        """Routes that learn the model only from the body set `model` later."""
+    def __init__(self, service: Service, route: Route, headers: Headers, respond: Callable[[Reply], None]) -> None:
         self._started = monotonic()
         self._service = service
+        self._route = route
         self._headers = headers
-        self.model = model
+        self._respond: Callable[[Reply], None] | None = respond  # None once it has ended
+        self._target = route.target if isinstance(route.target, Target) else Target("")
         self._counts = service.unknown_model_counts
         self._engine: Engine | None = None
+        self._lease: Lease | None = None
+        self._ticket: Ticket | None = None
+        self._work: asyncio.Future[Any] | None = None
+        self._chunks: list[bytes] = []
         self._body_bytes = 0
-        self.body_id: str | None = None
+        # These three are for a sequence that a roll-out may have left on another engine.
+        self._others: list[Engine] | None = None
+        self._body = b""
+        self._first_error: Exception | None = None
+        self._timeline: list[Interval] | None = [] if service.tracer or ASKS_FOR_TIMING in headers else None
         given = headers.get(b"x-request-id")
         self.id = given if given and _is_fit_id(given) else next(service.request_ids)
+        self.body_id: str | None = None
+        self.error: Exception | None = None  # that it ended with
+        self.deadline = math.inf  # the transport's own, by time.monotonic
+        self.on_queued: Callable[[], None] | None = None  # for a stream, whose next request must not overtake this one
 
-    def admit(self, version: str | None, wire_format: WireFormat) -> None:
-        """Choose a version, and refuse what can be refused without the body, which keeps refusals cheap."""
-        versions = self._service.repository.versions(self.model)
-        entry = versions.for_request(version)
-        self._counts, self._version, self._wire_format = entry.requests, version, wire_format
-        self._shadow = versions.shadow if version is None else None
-        engine = entry.engine or entry.ready_engine()
+    def admit(self, stated_bytes: int = 0) -> bool:
+        """Refuses what can be refused without the body, which keeps refusals cheap. False if it has."""
+        try:
+            if self._target is self._route.target:
+                self._choose_engine()
+            self._check_size(stated_bytes)
+            if self._service.body_bytes > self._service.max_total_body_bytes:
+                self._hold(0)
+        except Exception as error:
+            self.refuse(error)
+        return self._respond is not None
+
+    def receive(self, chunk: bytes) -> bool:
+        """False if the call has ended."""
+        if self._respond is not None:
+            try:
+                self._check_size(self._body_bytes + len(chunk))
+                self._hold(self._body_bytes + len(chunk))
+                self._chunks.append(chunk)
+            except JitneyError as error:
+                self.refuse(error)
+        return self._respond is not None
+
+    def run(self, last_chunk: bytes = b"") -> None:
+        """The body is complete. A small one that comes whole is never held, since it is decoded at once."""
+        if not self._chunks and len(last_chunk) <= min(SMALL_BYTES, self._service.max_body_bytes):
+            self._step(bytes, last_chunk, False, self._on_body)
+        elif self.receive(last_chunk):
+            chunks, self._chunks = self._chunks, []
+            self._step(b"".join, chunks, self._body_bytes > HUGE_BYTES, self._on_body)
+
+    def refuse(self, error: Exception) -> None:
+        """End the call with an error, unless it has ended."""
+        if respond := self._respond:
+            status, outcome, _ = classify(error)
+            self._fail(status, outcome, error)
+            self.error = _without_frames(error)
+            respond(error_reply(status, message_of(error)))
+
+    def abandon(self) -> None:
+        """The caller has gone. Work that has not started is dropped."""
+        if self._respond is not None:
+            self._fail(HUNG_UP, "cancelled", None)
+
+    def _choose_engine(self) -> None:
+        repository, (model, version, _) = self._service.repository, self._target
+        versions = repository.versions(model)
+        try:
+            entry, engine = versions.for_request(version)
+        except NotFoundError as error:
+            # The version has been replaced, but its open sequences still finish on it.
+            entry, engine = versions.stable, next(iter(repository.with_sequences(model, version)), None)
+            if engine is None:
+                raise
+            self._first_error = error
+        self._counts = entry.requests
+        engine = engine or entry.ready_engine()
         engine.check_room()
-        self._pin(engine)
+        self._use(engine)
 
-    def _pin(self, engine: Engine) -> None:
-        self.decoder = self._service.decoder(engine, self._wire_format)
-        self._engine = engine
-        engine.callers += 1
+    def _use(self, engine: Engine) -> None:
+        self._decoder = self._service.decoder(engine, self._route.wire_format)
+        if self._lease is not None:
+            self._lease.release()
+        self._engine, self._lease = engine, engine.lease()
 
-    def follow_sequence(self) -> bool:
-        """Move to the engine that has this sequence's state, if a roll-out left it elsewhere. Then decode again."""
-        request, repository = self._decoded.requests[0], self._service.repository
-        for engine in repository.with_sequences(self.model, self._version):
-            assert self._engine is not None and self._engine.sequences is not None and engine.sequences is not None
-            if engine is self._engine or request.sequence_id is None or not engine.sequences.holds(request.sequence_id):
-                continue
-            if request.sequence_start:
-                engine.sequences.forget(request.sequence_id)
-            elif not self._engine.sequences.holds(request.sequence_id):
-                self._engine.callers -= 1
-                self._pin(engine)
-                return True
-        return False
-
-    def check_size(self, body_bytes: int) -> None:
+    def _check_size(self, body_bytes: int) -> None:
         limit = self._service.max_body_bytes
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
 
-    def hold_body(self, body_bytes: int) -> None:
+    def _hold(self, body_bytes: int) -> None:
         """Count the bytes read so far against the server's total. A body that is alone always fits."""
         service = self._service
-        others, limit = service.body_bytes - self._body_bytes, service.settings.max_total_body_bytes
+        others, limit = service.body_bytes - self._body_bytes, service.max_total_body_bytes
         if others and others + body_bytes > limit:
             raise OverloadedError(f"the server is reading too many bodies: their limit is {limit} bytes in all")
         service.body_bytes, self._body_bytes = others + body_bytes, body_bytes
 
-    def release_body(self) -> None:
+    def _release_body(self) -> None:
         self._service.body_bytes -= self._body_bytes
         self._body_bytes = 0
 
-    def off_the_loop(self, work: Callable[[A], R], argument: A) -> "asyncio.Future[R]":
-        service, engine = self._service, self._engine
-        is_huge = self._body_bytes > HUGE_BYTES and not (engine and self.decoder.is_slow)
-        pool = service.huge_body_pool if is_huge else service.pool(engine) if engine else None
-        return asyncio.get_running_loop().run_in_executor(pool, work, argument)
+    def _on_body(self, body: bytes) -> None:
+        if encoding := self._headers.get(b"content-encoding"):
+            inflate = partial(compression.decompress, encoding=encoding, max_bytes=self._service.max_body_bytes)
+            self._step(inflate, body, True, self._on_inflated)
+        else:
+            self._find_model(body)
 
-    def inflate(self, body: bytes) -> bytes:
-        """This and the next two are safe on any thread."""
-        return compression.decompress(body, self._headers[b"content-encoding"], self._service.max_body_bytes)
+    def _on_inflated(self, body: bytes) -> None:
+        self._hold(len(body))
+        self._find_model(body)
 
-    def decode(self, body: Any) -> Decoded:
-        decoded = self._decoded = self.decoder.decode(body, self._headers)
-        self.body_id = decoded.id
-        return decoded
+    def _find_model(self, body: bytes) -> None:
+        if isinstance(self._route.target, Target):
+            self._start_decoding(body)
+        else:
+            self._step(self._route.target, body, len(body) > SMALL_BYTES, partial(self._on_target, body))
 
-    def encode(self, answers: list[Tensors]) -> Reply:
-        self._answers = answers
-        reply = self._decoded.encode(answers)
+    def _on_target(self, body: bytes, target: Target) -> None:
+        self._target, self.body_id = target, target.body_id
+        self._choose_engine()
+        self._start_decoding(body)
+
+    def _start_decoding(self, body: bytes) -> None:
+        assert self._engine is not None
+        if self._engine.description.sequence is not None:
+            if self._others is None:
+                candidates = self._service.repository.with_sequences(*self._target[:2])
+                self._others = [engine for engine in candidates if engine is not self._engine]
+            self._body = body
+        is_slow = self._decoder.is_slow or len(body) > SMALL_BYTES
+        if is_slow:
+            self._hold(len(body))
+        self._step(self._decode, body, is_slow, self._submit)
+
+    def _decode(self, body: bytes) -> Decoded:
+        if self._timeline is None:
+            return self._decoder.decode(body, self._headers)
+        return self._timed("decode", self._decoder.decode, body, self._headers)
+
+    def _submit(self, decoded: Decoded) -> None:
+        assert self._engine is not None
+        request, self._decoded, self.body_id = decoded.request, decoded, decoded.id
+        if self._body_bytes:
+            self._release_body()
+        request.timeline = self._timeline
+        if self.deadline != math.inf:
+            request.timeout = min(max(self.deadline - monotonic(), 0), request.timeout or math.inf)
+        if request.sequence_start:
+            if self._first_error is not None:
+                raise self._first_error
+            for other in self._others or ():
+                other.submit([Request((), sequence_id=request.sequence_id)], lambda places, results: None)
+            self._others = None
+        engine = self._engine
+        ticket = engine.submit([request], self._on_result)
+        if self._engine is engine:  # a refusal has neither ended the call nor moved it on
+            self._ticket = ticket
+            if self.on_queued is not None and not self._others:
+                self.on_queued()
+
+    def _on_result(self, _: Sequence[int], results: Sequence[Result]) -> None:
+        self._ticket, result = None, results[0]
+        if isinstance(result, UnknownSequenceError):
+            self._try_next_engine(result)
+        elif isinstance(result, Exception):
+            self.refuse(result)
+        else:
+            self._step(self._encode, result, not _is_small(result), self._succeed)
+
+    def _try_next_engine(self, error: Exception) -> None:
+        """This engine cannot read the request, or does not have its sequence. Another version may."""
+        if self._first_error is None or isinstance(self._first_error, UnknownSequenceError):
+            self._first_error = error
+        if self._others:
+            self._step(self._use, self._others.pop(0), False, lambda _: self._start_decoding(self._body))
+        else:
+            self.refuse(self._first_error)
+
+    def _encode(self, answers: Sequence[Tensors]) -> Reply:
+        reply = (
+            self._decoded.encode(answers)
+            if self._timeline is None
+            else self._timed("encode", self._decoded.encode, answers)
+        )
         accepted = self._headers.get(b"accept-encoding")
         if accepted and (encoding := compression.choose_encoding(accepted, len(reply.body))):
             headers = (*reply.headers, (b"content-encoding", encoding))
             return Reply(reply.status, compression.compress(reply.body, encoding), headers)
         return reply
 
-    def succeed(self, reply: Reply) -> Reply:
-        if self._shadow is not None:
-            self._shadow.offer(self._decoded.engine, self._decoded.requests, self._answers)
-        seconds = self._end("success")
+    def _succeed(self, reply: Reply) -> None:
+        respond, seconds = self._respond, self._end("success")
+        assert respond is not None
         self._counts.success_seconds.observe(seconds)
         if self._service.logs_access:
             self._log(reply.status, seconds, None)
-        return reply
+        if self._timeline is not None and ASKS_FOR_TIMING in self._headers:
+            reply = Reply(reply.status, reply.body, with_server_timing(reply.headers, self._timeline, seconds))
+        respond(reply)
 
-    def fail(self, error: Exception) -> Reply:
-        status, outcome, _ = classify(error)
-        self._record_failure(status, outcome, error)
-        return error_reply(status, message_of(error))
+    def _step(self, work: Callable[[A], R], argument: A, is_slow: bool, then: Callable[[R], None]) -> None:
+        """Slow work goes to a thread. An error in it, or in what follows, ends the call."""
+        try:
+            if not is_slow:
+                then(work(argument))
+                return
+            self._work = self._threads().run(work, argument)
+            self._work.add_done_callback(partial(self._on_work_done, then))
+        except Exception as error:
+            self._on_error(error)
 
-    def abandon(self) -> None:
-        self._record_failure(HUNG_UP, "cancelled", None)
+    def _on_work_done(self, then: Callable[[R], None], work: "asyncio.Future[R]") -> None:
+        self._work = None
+        if work.cancelled():
+            return
+        if isinstance(error := work.exception(), Exception):
+            self._on_error(error)
+        elif self._respond is not None:
+            self._step(asyncio.Future.result, work, False, then)
 
-    def _record_failure(self, status: int, outcome: str, error: Exception | None) -> None:
-        if self._counts is self._service.unknown_model_counts and self.model in self._service.repository.models:
-            self._counts = self._service.repository.entry(self.model).requests  # it failed before it had a version
+    def _on_error(self, error: Exception) -> None:
+        if self._body and self._others and isinstance(error, InvalidRequestError):
+            self._try_next_engine(error)
+        else:
+            self.refuse(error)
+
+    def _threads(self) -> Threads:
+        if self._body_bytes > HUGE_BYTES and not (self._engine and self._decoder.is_slow):
+            return self._service.huge_body_thread
+        return self._service.threads(self._engine) if self._engine else background
+
+    def _timed(self, name: str, work: Callable[..., R], *arguments: Any) -> R:
+        assert self._timeline is not None
+        started = monotonic()
+        try:
+            return work(*arguments)
+        finally:
+            self._timeline.append(Interval(name, started, monotonic(), {}))
+
+    def _fail(self, status: int, outcome: str, error: Exception | None) -> None:
+        service, model = self._service, self._target.model
+        if self._ticket is not None:
+            self._ticket.cancel(0)
+        if self._work is not None:
+            self._work.cancel()
+        if self._counts is service.unknown_model_counts and model in service.repository.models:
+            self._counts = service.repository.entry(model).requests  # it failed before it had a version
         seconds = self._end(outcome)
         self._counts.failure_seconds.observe(seconds)
-        if self._service.logs_access or self._service.failure_log.allow():
+        if service.logs_access or service.failure_log.allow():
             self._log(status, seconds, error)
 
     def _end(self, outcome: str) -> float:
+        ended = monotonic()
         self._counts.by_outcome[outcome] += 1
-        if self._engine is not None:
-            self._engine.callers -= 1
+        if self._lease is not None:
+            self._lease.release()
         if self._body_bytes:
-            self.release_body()
-        return monotonic() - self._started
+            self._release_body()
+        if self._timeline is not None and (tracer := self._service.tracer):
+            facts = {"model": shorten(self._target.model), "request_id": self.id.decode()}
+            facts |= {"version": self._engine.description.version} if self._engine else {}
+            tracer.record(Interval("infer", self._started, ended, facts), self._timeline, self._headers, outcome)
+        # Whoever still holds the call must not keep its tensors, or a replaced model, in memory.
+        self._respond = self._engine = self._ticket = self._others = self._first_error = None
+        self._chunks, self._body = [], b""
+        return ended - self._started
 
     def _log(self, status: int, seconds: float, error: Exception | None) -> None:
         fields = {
             "request_id": self.id.decode(),
             "id": self.body_id and shorten(self.body_id, 128),
-            "model": shorten(self.model),
+            "model": shorten(self._target.model),
             "status": status,
             "seconds": round(seconds, 6),
             "error": error and message_of(error),
             "failures_not_logged": self._service.failure_log.take_skipped() or None,
         }
-        level = logging.ERROR if status == 500 else logging.WARNING if error else logging.INFO
-        log.log(level, "request", extra=fields, exc_info=None if isinstance(error, JitneyError) else error)
+        level = logging.WARNING if error else logging.INFO
+        exception = None if isinstance(error, JitneyError) else error
+        log.log(logging.ERROR if status == 500 else level, "request", extra=fields, exc_info=exception)
 
 
-def is_small(answers: list[Tensors]) -> bool:
+def _is_small(answers: Sequence[Tensors]) -> bool:
     nbytes = 0
     for outputs in answers:
         for array in outputs.values():
             nbytes += array.nbytes
     return nbytes <= 2 * SMALL_BYTES and len(answers) <= 16
+
+
+def _without_frames(error: Exception) -> Exception:
+    """Its frames hold the body, and through the call they hold the error: a cycle that only a collection would free."""
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    return error
+
+
+def count_refusal(service: Service, headers: Headers, error: Exception) -> tuple[Reply, bytes]:
+    """For a request that is refused before it is a call, as for its key. Gives the reply and the request's id."""
+    replies: list[Reply] = []
+    call = Call(service, Route(OipDecoder, Target("")), headers, replies.append)
+    call.refuse(error)
+    return replies[0], call.id

@@ -6,15 +6,16 @@ from typing import Any
 
 from jitney import __version__
 from jitney.protocols import metadata
+from jitney.serving.failures import OUTCOMES
 from jitney.serving.service import Service
+from jitney.telemetry.metrics import Figures, VersionFigures
 from jitney_runtime.core.errors import InvalidRequestError, NotReadyError, quote, quote_all
-from jitney_runtime.core.repository import Entry
 
 SERVER = metadata.ServerMetadata(name="jitney", version=__version__, extensions=metadata.EXTENSIONS)
 
 
 def check_live(service: Service) -> None:
-    if broken := [entry.source.name for entry in service.repository.faulty]:
+    if broken := [entry.name for entry in service.repository.faulty]:
         raise NotReadyError(f"the server needs a restart, because {quote_all(broken)} failed; its log has the cause")
 
 
@@ -24,18 +25,18 @@ def check_ready(service: Service) -> None:
 
 
 def check_model_ready(service: Service, name: str, version: str | None) -> None:
-    if service.repository.entry(name, version).ready_engine().fault:
+    if service.repository.entry(name, version).ready_engine().snapshot().fault:
         raise NotReadyError("the model has failed, and needs a restart")
 
 
 def model_metadata(service: Service, name: str, version: str | None) -> metadata.ModelMetadata:
     versions = service.repository.versions(name)
     serving = [each for each, entry in versions.entries.items() if entry.engine and version in (None, each)]
-    return metadata.model_metadata(versions.named(version).ready_engine().report, serving)
+    return metadata.model_metadata(versions.named(version).ready_engine().description, serving)
 
 
 def model_config(service: Service, name: str, version: str | None) -> dict[str, Any]:
-    return metadata.model_config(service.repository.entry(name, version).ready_engine().report)
+    return metadata.model_config(service.repository.entry(name, version).ready_engine().description)
 
 
 def statistics(service: Service, name: str | None, version: str | None) -> dict[str, Any]:
@@ -44,26 +45,17 @@ def statistics(service: Service, name: str | None, version: str | None) -> dict[
     entries = service.repository.entries if name is None else service.repository.versions(name).entries.values()
     return {
         "model_stats": [
-            metadata.model_statistics(entry.engine.report, entry.engine.stats, entry.requests)
+            metadata.model_statistics(entry.engine.description, entry.engine.snapshot().stats, entry.requests)
             for entry in entries
-            if entry.engine and version in (None, entry.source.version)
+            if entry.engine and version in (None, entry.version)
         ]
     }
 
 
 async def index(service: Service, only_ready: bool) -> list[metadata.IndexEntry]:
-    listings = {} if only_ready else await asyncio.to_thread(service.keeper.catalog.glance)
-    states = {
-        (name, version): ("UNAVAILABLE", "unloaded" if name in service.keeper.unloaded else "not loaded")
-        for name, listing in listings.items()
-        for version in listing.present
-    }
-    states |= {(each.report.name, each.report.version): ("UNLOADING", "") for each in service.repository.retiring}
-    states |= {(entry.source.name, entry.source.version): _state(entry) for entry in service.repository.entries}
     return [
-        metadata.IndexEntry(name=name, version=version, state=state, reason=reason)
-        for (name, version), (state, reason) in sorted(states.items(), key=lambda item: (item[0][0], int(item[0][1])))
-        if state == "READY" or not only_ready
+        metadata.IndexEntry(name=name, version=version, state=state, reason=reason.encode(errors="replace").decode())
+        for name, version, state, reason in await service.repository.index(only_ready)
     ]
 
 
@@ -73,13 +65,16 @@ async def load(service: Service, name: str, parameters: Collection[str]) -> None
             f"the parameter {quote(min(parameters))} is not supported; a model is loaded only from the repository"
         )
     # A caller that hangs up must not leave the work half done.
-    await asyncio.shield(service.keeper.load(name))
+    await asyncio.shield(service.repository.load(name))
 
 
 async def unload(service: Service, name: str, with_dependents: bool) -> None:
-    await asyncio.shield(service.keeper.unload(name, with_dependents))
+    await asyncio.shield(service.repository.unload(name, with_dependents))
 
 
-def _state(entry: Entry) -> tuple[str, str]:
-    reason = entry.problem or (entry.failure and f"the last reload failed: {entry.failure}") or ""
-    return entry.state.upper(), reason.encode(errors="replace").decode()
+def read_figures(service: Service) -> Figures:
+    repository = service.repository
+    versions = [
+        VersionFigures(entry, entry.engine.snapshot() if entry.engine else None) for entry in repository.entries
+    ]
+    return Figures(versions, OUTCOMES, service.unknown_model_counts, service.body_bytes, repository.read_gpus())

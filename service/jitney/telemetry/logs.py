@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -31,6 +33,8 @@ def configure_logging() -> None:
     # It logs each malformed upload as an error, which the request's own line already reports.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 class Throttle:

@@ -1,15 +1,19 @@
-"""Sends a finished request's timeline to an OpenTelemetry collector, as spans."""
+"""Sends a finished request's timeline to an OpenTelemetry collector as spans, or to its caller as Server-Timing."""
 
 import time
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from jitney import __version__
-from jitney.protocols.wire import Headers
 from jitney_runtime.core.errors import JitneyError, quote
 from jitney_runtime.core.request import Interval
 
 FLUSH_MILLISECONDS = 3000
+ASKS_FOR_TIMING = b"x-server-timing"
+# A request of many items has a queue and a run for each.
+MAX_SPANS = 64
+
+Header = tuple[bytes, bytes]
 
 
 class Tracer:
@@ -34,7 +38,7 @@ class Tracer:
         self._tracer = self._provider.get_tracer("jitney")
         self._propagator = TraceContextTextMapPropagator()
 
-    def record(self, whole: Interval, parts: Sequence[Interval], headers: Headers, failure: str | None) -> None:
+    def record(self, whole: Interval, parts: Sequence[Interval], headers: Mapping[bytes, bytes], outcome: str) -> None:
         from opentelemetry import trace
 
         offset = time.time_ns() - time.monotonic_ns()
@@ -43,12 +47,12 @@ class Tracer:
         root = self._tracer.start_span(whole.name, parent, trace.SpanKind.SERVER, _named(whole), start_time=started)
         if root.is_recording():
             inside = trace.set_span_in_context(root)
-            for part in parts:
+            for part in parts[:MAX_SPANS]:
                 started = offset + int(part.start * 1e9)
                 span = self._tracer.start_span(part.name, inside, attributes=_named(part), start_time=started)
                 span.end(offset + int(part.stop * 1e9))
-        if failure:
-            root.set_status(trace.StatusCode.ERROR, failure)
+        if outcome != "success":
+            root.set_status(trace.StatusCode.ERROR, outcome)
         root.end(offset + int(whole.stop * 1e9))
 
     def flush(self) -> None:
@@ -57,3 +61,17 @@ class Tracer:
 
 def _named(interval: Interval) -> Mapping[str, str | int]:
     return {f"jitney.{name}": value for name, value in interval.facts.items()}
+
+
+def with_server_timing(headers: Sequence[Header], timeline: Sequence[Interval], total: float) -> tuple[Header, ...]:
+    seconds = {name: _covered(timeline, name) for name in ("decode", "queue", "run", "encode")} | {"total": total}
+    timing = ", ".join(f"{name};dur={each * 1000:.3f}" for name, each in seconds.items())
+    return (*headers, (b"server-timing", timing.encode()))
+
+
+def _covered(timeline: Sequence[Interval], name: str) -> float:
+    """Intervals that overlap, as those of a pipeline's steps may, count once."""
+    total, reached = 0.0, 0.0
+    for start, stop in sorted((each.start, each.stop) for each in timeline if each.name == name):
+        total, reached = total + max(0, stop - max(start, reached)), max(reached, stop)
+    return total

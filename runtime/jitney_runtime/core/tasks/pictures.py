@@ -4,11 +4,10 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from jitney_runtime.audit.samples import Packed, Style
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
 
@@ -21,8 +20,6 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 PICTURES_AT_THE_LIMIT = 3
 # A PNG's comments are compressed, so a tiny file can hold far more of them than of pixels.
 MAX_TEXT_BYTES = 2**27
-# On a GPU, a batch of more pixels than this is cut short, and one larger picture runs outside the buckets.
-BUCKET_BYTES = 2**26
 ORIENTATION_TAG = 0x0112
 _TURNS = dict(
     enumerate(
@@ -33,6 +30,8 @@ _TURNS = dict(
 
 @dataclass(frozen=True)
 class PictureReader:
+    kind: ClassVar[str] = "pictures"
+
     pixels: str  # the inputs' names
     table: str
 
@@ -54,19 +53,10 @@ class PictureReader:
         tensors, text_bytes = [], _TextBudget()
         for position, file in enumerate(files):
             with _opened(file, position, text_bytes) as picture:
-                tensors.append(self._pack([_upright_rgb(picture)]))
+                tensors.append(self.pack([_upright_rgb(picture)]))
         return tensors
 
-    @property
-    def packed(self) -> Packed:
-        return Packed(self.table, (self.pixels,), self._sample, BUCKET_BYTES)
-
-    def _sample(self, rows: int, style: Style, random: np.random.Generator) -> Tensors:
-        darkest, lightest = {"large": (255, 255), "zero": (0, 0)}.get(style, (0, 255))
-        sizes = random.integers(200, 300, (rows, 2))
-        return self._pack([random.integers(darkest, lightest, (*size, 3), np.uint8, endpoint=True) for size in sizes])
-
-    def _pack(self, pictures: Sequence[Array]) -> Tensors:
+    def pack(self, pictures: Sequence[Array]) -> Tensors:
         offsets = np.cumsum([0, *(each.size for each in pictures)])
         table = [(offset, *each.shape[:2]) for offset, each in zip(offsets, pictures, strict=False)]
         pixels = pictures[0].ravel() if len(pictures) == 1 else np.concatenate([each.ravel() for each in pictures])

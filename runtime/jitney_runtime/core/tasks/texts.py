@@ -35,6 +35,8 @@ class _Slot(NamedTuple):
 
 
 class TextReader:
+    kind = "texts"
+
     def __init__(
         self, path: Path, inputs: Sequence[TensorSpec], max_length: int, truncate: bool, lower_case: bool
     ) -> None:
@@ -58,9 +60,6 @@ class TextReader:
         self._lower_case = lower_case
         self.max_length = max_length
         self.truncate = truncate
-
-    def supply(self, more_inputs: Sequence[TensorSpec]) -> None:
-        self._inputs = [*self._inputs, *more_inputs]
 
     def tokenize(self, texts: Sequence[Text], truncate: bool | None) -> list[Tokens]:
         """`truncate` None leaves it to the model's settings."""

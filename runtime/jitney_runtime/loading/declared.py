@@ -17,7 +17,7 @@ from jitney_runtime.graph.nodes import drop_unneeded_nodes, rename
 
 def declare_tensors(graph: Graph, triton: TritonConfig) -> Graph:
     """Rewrites `graph` in place."""
-    proto, batch = graph.proto.graph, [VARIABLE] * (triton.max_batch_size > 0)
+    proto, batch = graph.proto.graph, [VARIABLE] if triton.max_batch_size > 0 else []
     before = [str(value) for value in (*proto.input, *proto.output)], len(proto.node)
     for role, tensors, values in (("input", triton.input, proto.input), ("output", triton.output, proto.output)):
         by_name = {value.name: value for value in values}

@@ -1,0 +1,84 @@
+"""Writes down what a load decided."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from jitney_runtime.audit.planning import Planned
+from jitney_runtime.batching.padding import Padding
+from jitney_runtime.config.labels import read_labels
+from jitney_runtime.config.spec import Spec
+from jitney_runtime.core.description import Conversion, Description, KeptState
+from jitney_runtime.core.signature import Signature
+from jitney_runtime.loading.declared import declared_config, declared_labels
+from jitney_runtime.tasks.choice import OpenTask
+
+
+def describe_graph(
+    planned: Planned, task: OpenTask, labels: Mapping[str, list[str]], conversion: Conversion | None, seconds: float
+) -> Description:
+    examined = planned.examined
+    blueprint, verdict = examined.blueprint, examined.verdict
+    spec, settings = blueprint.spec, blueprint.session_settings
+    state = list(spec.sequence.state) if spec.sequence else []
+    example = None
+    if verdict.sampler:
+        example = {name: array for name, array in verdict.sampler.make(1).items() if name not in state}
+    notes = list(planned.notes)
+    if task.planned:
+        notes += [f"with the task's ops, {note}" for note in task.planned.notes if note not in planned.notes]
+    if task.why_none:
+        notes.append(task.why_none)
+    return Description(
+        name=spec.source.name,
+        version=spec.source.version,
+        signature=examined.signature.without_inputs(state),
+        verdict=verdict.outcome,
+        reason=verdict.reason,
+        layout=verdict.layout,
+        limits=planned.plan.limits,
+        tolerance=examined.tolerance,
+        devices=list(map(str, blueprint.devices)),
+        gpus=sorted({device.index for device in blueprint.devices if device.kind == "cuda"}),
+        threads=settings.threads,
+        runner=planned.runner,
+        example=example,
+        check_seconds=seconds,
+        notes=notes,
+        labels=labels,
+        padding=_in_words(examined.padding) if examined.padding else None,
+        sequence=KeptState(state, spec.sequence.idle_seconds) if spec.sequence else None,
+        task=task.task,
+        why_no_task=task.why_none,
+        tf32=settings.tf32,
+        precision=conversion,
+        gpu=planned.gpu,
+    )
+
+
+def with_declared(description: Description, spec: Spec, more_notes: Sequence[str] = ()) -> Description:
+    """Adds what the model's files say of it as a whole, be it one graph or several."""
+    notes = [*spec.notes, *description.notes, *more_notes]
+    if (spec.cuda_graphs or spec.tf32) and not description.gpus:
+        notes.append("cuda_graphs and tf32 have no effect on the CPU")
+    return replace(
+        description,
+        notes=notes,
+        labels={**description.labels, **_labels(spec, description.signature)},
+        declared=declared_config(spec.declared) if spec.declared else {},
+    )
+
+
+def _labels(spec: Spec, signature: Signature) -> dict[str, list[str]]:
+    source = spec.source
+    if spec.declared and source.folder and (declared := declared_labels(spec.declared, source.folder, signature)):
+        return declared
+    labels_file = source.side_file("labels.txt")
+    return read_labels(labels_file, signature) if labels_file else {}
+
+
+def _in_words(padding: Padding) -> str:
+    target = padding.fixed_length or "the longest, where that is quicker"
+    if padding.steps:
+        target = f"the next of {', '.join(map(str, padding.steps))}"
+    hidden = f"; {padding.mask} hides it" if padding.mask else ""
+    return f"pads {'left' if padding.left else 'right'} to {target}{hidden}"
