@@ -27,7 +27,7 @@ test-slow: setup $(TOOLS)/installed
 
 # Each framework in an environment of its own: several gigabytes.
 test-convert: setup
-	$(BIN)/pytest -m convert tests/convert
+	$(BIN)/pytest -m convert tests/service/convert
 
 # The chart, the image, monitoring and rolling restarts. Building the image needs root.
 test-deploy: setup $(DEPLOY_TOOLS)/installed

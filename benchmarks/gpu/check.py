@@ -15,11 +15,11 @@ from rich.text import Text
 
 PYTEST = ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 ENGINE_TESTS = [
-    "tests/runtime/test_runners.py",
-    "tests/runtime/test_devices.py",
-    "tests/runtime/test_precision.py",
-    "tests/runtime/test_fusion.py",
-    "tests/tasks",
+    "tests/runtime/devices/test_runners.py",
+    "tests/runtime/devices/test_devices.py",
+    "tests/runtime/audit/test_precision.py",
+    "tests/runtime/graph/test_fusion.py",
+    "tests/runtime/tasks",
 ]
 DOCTOR_TEST = "tests/gpu/test_doctor.py"
 CAVEATS = {

@@ -23,7 +23,7 @@ from benchmarks.results import ClosedLoop, Figure, Result, ratio
 from benchmarks.works import Work
 from jitney.bench.tally import Tally
 from jitney_runtime.core.errors import JitneyError
-from tests.bench.stand_ins import EchoStatus, stand_in
+from tests.service.bench.stand_ins import EchoStatus, stand_in
 from tests.support.outside import ROOT
 
 

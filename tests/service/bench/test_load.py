@@ -12,7 +12,7 @@ from jitney.bench.endpoint import Body, Endpoint
 from jitney.bench.load import closed_loop, open_loop, poisson_schedule
 from jitney.bench.pool import Pool
 from jitney.bench.tally import Tally
-from tests.bench.stand_ins import EchoStatus, Handler, stand_in
+from tests.service.bench.stand_ins import EchoStatus, Handler, stand_in
 
 
 @pytest.fixture

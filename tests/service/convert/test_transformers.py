@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.convert.checks import convert, converted_and_served, refusal, saved_answers, serving_same_answers
+from tests.service.convert.checks import convert, converted_and_served, refusal, saved_answers, serving_same_answers
 from tests.support.servers import serving
 
 pytestmark = [pytest.mark.convert, pytest.mark.timeout(900)]

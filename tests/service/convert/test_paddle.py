@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.convert.checks import convert, converted_and_served, refusal, saved_answers, serving_same_answers, verdict
+from tests.service.convert.checks import (
+    convert,
+    converted_and_served,
+    refusal,
+    saved_answers,
+    serving_same_answers,
+    verdict,
+)
 from tests.support.outside import ROOT, data
 from tests.support.servers import serving
 

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 from jitney.convert.environments import find_python
-from tests.convert.checks import convert, converted_and_served, refusal, saved_answers, serving_same_answers, verdict
+from tests.service.convert.checks import (
+    convert,
+    converted_and_served,
+    refusal,
+    saved_answers,
+    serving_same_answers,
+    verdict,
+)
 from tests.support.servers import serving
 
 pytestmark = [pytest.mark.convert, pytest.mark.timeout(900)]

@@ -6,7 +6,14 @@ import pytest
 from PIL import Image
 
 from jitney.convert.environments import find_uv
-from tests.convert.checks import convert, converted_and_served, refusal, saved_answers, serving_same_answers, verdict
+from tests.service.convert.checks import (
+    convert,
+    converted_and_served,
+    refusal,
+    saved_answers,
+    serving_same_answers,
+    verdict,
+)
 
 pytestmark = [pytest.mark.convert, pytest.mark.timeout(900)]
 

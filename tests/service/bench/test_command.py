@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from jitney.bench import run, tally
 from jitney.cli import app
 from jitney_runtime.core.errors import JitneyError
-from tests.bench.stand_ins import Plain, stand_in
+from tests.service.bench.stand_ins import Plain, stand_in
 from tests.support import graphs
 from tests.support.docs import blocks
 from tests.support.graphs import noise, save

@@ -12,7 +12,7 @@ import pytest
 from jitney.convert.errors import ConvertError
 from jitney.convert.origins import check_example, find_model
 from jitney_runtime.sources.foreign import Format, advice
-from tests.convert.checks import refusal
+from tests.service.convert.checks import refusal
 from tests.support.graphs import mlp
 from tests.support.servers import run_jitney
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.convert.checks import converted_and_served, refusal, verdict
+from tests.service.convert.checks import converted_and_served, refusal, verdict
 
 pytestmark = [pytest.mark.convert, pytest.mark.timeout(900)]
 
