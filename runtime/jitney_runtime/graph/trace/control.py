@@ -15,12 +15,12 @@ Enter = Callable[[GraphProto, Sequence[Value]], list[Value]]
 
 def trace_if(step: Step, enter: Enter) -> list[Value]:
     _require_shared(step, step[0])
-    branches = [step.attribute("else_branch"), step.attribute("then_branch")]
+    if_true, if_false = step.attribute("then_branch"), step.attribute("else_branch")
     condition = step[0].data
     if condition is not None and not isinstance(condition.flat[0], Product):
-        return enter(branches[bool(condition.flat[0])], [])
+        return enter(if_true if condition.flat[0] else if_false, [])
     earlier = len(step.notes.unsure_vetoes)
-    results = [enter(branch, []) for branch in branches]
+    results = [enter(branch, []) for branch in (if_false, if_true)]
     if step[0].guessed:
         # Exporters branch on a rank that the tracer has lost. One of the branches then makes no sense, and never runs.
         del step.notes.unsure_vetoes[earlier:]
@@ -51,7 +51,7 @@ def trace_scan(step: Step, enter: Enter) -> list[Value]:
         if rows and rows.axis == axis:
             raise step.veto("runs along the batch axis")
         shape = None if value.shape is None else value.shape[:axis] + value.shape[axis + 1 :]
-        rows = rows and replace(rows, axis=rows.axis - (rows.axis > axis))
+        rows = rows and rows.after_removing([axis])
         elements.append(replace(value, shape=shape, rows=rows, data=None))
     body, axes = step.attribute("body"), step.attribute("scan_output_axes", [])
     return _iterated(step, lambda carried: enter(body, [*carried, *elements]), step.operands[:-count], axes)
@@ -71,7 +71,7 @@ def _iterated(
         number = stack_axes[index] if stack_axes else 0
         axis = number if number >= 0 else number + value.rank + 1
         shape = None if value.shape is None else (*value.shape[:axis], sizes.unknown_size(), *value.shape[axis:])
-        rows = value.rows and replace(value.rows, axis=value.rows.axis + (value.rows.axis >= axis))
+        rows = value.rows and value.rows.after_inserting(axis)
         stacked.append(replace(value, shape=shape, rows=rows, data=None))
     return carried + stacked
 

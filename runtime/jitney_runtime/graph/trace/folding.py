@@ -64,17 +64,15 @@ def _equal(left: Any, right: Any) -> bool | None:
 
 def _same_size(left: Any, right: Any) -> Any:
     """Exporters take Max with 1 to broadcast a shape. A batch has at least one row."""
-    return (
-        left
-        if left == right or (left, right) == (sizes.BATCH, 1)
-        else right
-        if (left, right) == (1, sizes.BATCH)
-        else None
-    )
+    if (left, right) in ((sizes.BATCH, 1), (1, sizes.BATCH)):
+        return sizes.BATCH
+    return left if left == right else None
 
 
 def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return None if isinstance(condition, Product) else chosen if condition else otherwise
+    if isinstance(condition, Product):
+        return None
+    return chosen if condition else otherwise
 
 
 def _cast(step: Step, _: tuple[int, ...], data: Array) -> Array:

@@ -114,7 +114,7 @@ def _reduced(step: Step, axes: Sequence[int]) -> Rows:
     rows = _across(step, axes)
     if step.attribute("keepdims", 1):
         return rows
-    return replace(rows, axis=rows.axis - sum(step[0].axis(axis) < rows.axis for axis in axes))
+    return rows.after_removing(map(step[0].axis, axes))
 
 
 def _reduce(step: Step, _: Value) -> Rows:
@@ -129,15 +129,14 @@ def _squeeze(step: Step, _: Value) -> Rows:
     rows, axes = only(step, 0), step.integers(1, "axes")
     if not axes or rows.axis in map(step[0].axis, axes):
         raise step.veto("drops the batch axis when there is one row")
-    return replace(rows, axis=rows.axis - sum(step[0].axis(axis) < rows.axis for axis in axes))
+    return rows.after_removing(map(step[0].axis, axes))
 
 
 def _unsqueeze(step: Step, _: Value) -> Rows:
     rows, axes = only(step, 0), step.integers(1, "axes") or []
-    position = rows.axis
     for added in sorted(axis if axis >= 0 else axis + step[0].rank + len(axes) for axis in axes):
-        position += added <= position
-    return replace(rows, axis=position)
+        rows = rows.after_inserting(added)
+    return rows
 
 
 def _transpose(step: Step, _: Value) -> Rows:
@@ -165,8 +164,14 @@ def _reshape(step: Step, output: Value) -> Rows:
 def _note_free_target(step: Step, output: Value, batch_axis: int) -> None:
     source, target = step[0].dims, output.dims
     # 0 copies the operand's size on the same axis, and -1 takes what is left.
-    free = [size if isinstance(size, int) else 0 if source[axis : axis + 1] == (size,) else -1
-            for axis, size in enumerate(target)]  # fmt: skip
+    free = []
+    for axis, size in enumerate(target):
+        if isinstance(size, int):
+            free.append(size)
+        elif source[axis : axis + 1] == (size,):
+            free.append(0)
+        else:
+            free.append(-1)
     rows = step[0].rows
     is_copy = (
         rows
@@ -227,7 +232,8 @@ def _resize(step: Step, _: Value) -> Rows:
         own = step[0].dims[axis]
         if sizes.depends_on_batch(size) and axis != rows.axis:
             raise step.veto("lets the batch's size into a value")
-        changed += [] if size in (own, sizes.with_rows(own, step.fixed_rows or 0)) else [axis]
+        if size not in (own, sizes.with_rows(own, step.fixed_rows or 0)):
+            changed.append(axis)
     return _across(step, changed)
 
 
@@ -287,13 +293,13 @@ def _scatter_nd(step: Step, _: Value) -> Rows:
 
 def _one_hot(step: Step, _: Value) -> Rows:
     rows, axis = only(step, 0), step.attribute("axis", -1)
-    return replace(rows, axis=rows.axis + (rows.axis >= (axis if axis >= 0 else axis + step[0].rank + 1)))
+    return rows.after_inserting(axis if axis >= 0 else axis + step[0].rank + 1)
 
 
 def _product(step: Step, left: Value, right: Value) -> Rows:
     stacked = max(left.rank, right.rank, 2) - 2
     left_axes: list[int | None] = [*range(stacked + 2 - left.rank, stacked + 1), None][-left.rank :]
-    last = stacked + (left.rank > 1)
+    last = stacked + 1 if left.rank > 1 else stacked
     right_axes: list[int | None] = [*range(stacked + 2 - right.rank, stacked), None, last][: right.rank]
     return aligned(step, [(left, left_axes), (right, right_axes)])
 

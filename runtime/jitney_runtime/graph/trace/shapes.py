@@ -23,7 +23,7 @@ def infer(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> list[Value]:
     """The type and shape of each output, as far as they can be known."""
     outputs = _onnx_inference(step, opsets)
     op = step.node.op_type
-    rule = _broadcast_operands if op in BROADCASTING else _same if op in SAME_SHAPE else _RULES.get(op)
+    rule = _RULES.get(op)
     if rule is not None:
         try:
             shape: Shape | None = rule(step)
@@ -51,13 +51,7 @@ def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> li
     node = step.node
     operands = {name: value for name, value in zip(node.input, step.inputs, strict=True) if value is not None}
     named = {str(size): size for value in operands.values() for size in value.shape or () if isinstance(size, Product)}
-    types = {
-        name: helper.make_tensor_type_proto(
-            value.elem_type,
-            None if value.shape is None else [size if isinstance(size, int) else str(size) for size in value.shape],
-        )
-        for name, value in operands.items()
-    }
+    types = {name: _onnx_type(value) for name, value in operands.items()}
     data = {
         name: numpy_helper.from_array(value.data.astype(helper.tensor_dtype_to_np_dtype(value.elem_type)))
         for name, value in operands.items()
@@ -77,6 +71,13 @@ def _onnx_inference(step: Step, opsets: Sequence[onnx.OperatorSetIdProto]) -> li
         )
         outputs.append(Value(tensor.elem_type, shape if tensor.HasField("shape") else None))
     return outputs
+
+
+def _onnx_type(value: Value) -> onnx.TypeProto:
+    shape = None
+    if value.shape is not None:
+        shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return helper.make_tensor_type_proto(value.elem_type, shape)
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
@@ -195,4 +196,6 @@ _RULES: dict[str, Callable[[Step], Shape]] = {
     "ResizeNormalize": _pictures,
     "Attention": lambda step: step[0].dims[:-1] + (sizes.unknown_size(),),  # noqa: RUF005
     "EmbedLayerNormalization": lambda step: (*step[0].dims, step[2].dims[1]),
+    **dict.fromkeys(SAME_SHAPE, _same),
+    **dict.fromkeys(BROADCASTING, _broadcast_operands),
 }

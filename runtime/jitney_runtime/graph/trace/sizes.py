@@ -34,7 +34,8 @@ def unknown_size() -> Product:
 
 def unknown_number(from_batch: bool) -> Product:
     """Of either sign. `from_batch`: it depends on the number of rows."""
-    return Product(1, (f"{_OPAQUE_MARK}{_BATCH_MARK * from_batch}{next(_numbers)}",))
+    marks = _OPAQUE_MARK + _BATCH_MARK if from_batch else _OPAQUE_MARK
+    return Product(1, (f"{marks}{next(_numbers)}",))
 
 
 def depends_on_batch(size: object) -> bool:

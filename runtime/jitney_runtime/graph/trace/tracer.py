@@ -69,7 +69,12 @@ def _inputs(
     for spec in signature.required:
         axis = batch_axes[spec.name]
         declared = zip(sample[spec.name].shape if sample else spec.shape or (), spec.axis_names, strict=True)
-        shape = [size if size != VARIABLE else named[name] if name else sizes.unknown_size() for size, name in declared]
+        shape: list[Size] = []
+        for size, name in declared:
+            if size != VARIABLE:
+                shape.append(size)
+            else:
+                shape.append(named[name] if name else sizes.unknown_size())
         if axis is not None:
             shape[axis] = BATCH
             values[spec.name] = Value(types[spec.name], tuple(shape), Rows(axis))

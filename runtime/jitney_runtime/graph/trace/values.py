@@ -1,7 +1,7 @@
 """What the tracer knows about a tensor, and about a node as it reaches it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +31,13 @@ class Rows:
 
     axis: int
     outer: Size = 1
+
+    def after_inserting(self, axis: int) -> "Rows":
+        return replace(self, axis=self.axis + 1) if axis <= self.axis else self
+
+    def after_removing(self, axes: Iterable[int]) -> "Rows":
+        earlier = [axis for axis in axes if axis < self.axis]
+        return replace(self, axis=self.axis - len(earlier))
 
 
 @dataclass(frozen=True, eq=False)
