@@ -158,7 +158,9 @@ def _check_value(spec: TensorSpec, value: float | str, sampler: Sampler | None) 
 
 def _length_axis(spec: TensorSpec, config: PaddingConfig, layout: Layout | None) -> int:
     shape = spec.shape or ()
-    batch_axis = layout.input_axes[spec.name] if layout else 0 if len(shape) > 1 else None
+    batch_axis = 0 if len(shape) > 1 else None
+    if layout:
+        batch_axis = layout.input_axes[spec.name]
     named = config.axes.get(spec.name)
     possible = [axis for axis, size in enumerate(shape) if size == VARIABLE and (axis != batch_axis or axis == named)]
     if not possible or named is not None:

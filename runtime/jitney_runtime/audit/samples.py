@@ -95,12 +95,14 @@ class Sampler:
         if self.categories and spec.name in self.categories:
             return random.choice(self.categories[spec.name], count)
         if spec.is_mask:
-            return np.full(count, style != "zero")
+            return np.full(count, 0 if style == "zero" else 1)
         if spec.datatype is BOOL:
-            return random.random(count) < (0.5 if is_plain else style == "large")
+            return random.random(count) < 0.5 if is_plain else np.full(count, style == "large")
         if spec.datatype is BYTES:
             # Digits are valid both as text and as numbers.
-            digits = random.integers(1, 10, count) * (1 if is_plain else 0 if style == "zero" else 1111)
+            digits = random.integers(1, 10, count)
+            if not is_plain:
+                digits *= 0 if style == "zero" else 1111
             return np.array([str(number) for number in digits], dtype=object)
         if spec.datatype.is_integer:
             return self._integers(spec, count, style, random)

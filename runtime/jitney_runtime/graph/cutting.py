@@ -48,7 +48,8 @@ def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list
         if not feeders and inputs.isdisjoint(operands(node)) and set(results).isdisjoint(node.output):
             continue  # made from constants alone: each stage that needs it has its own
         device = named or (feeders[0][1] if feeders else default_device)
-        home = (max((level + (there != device) for level, there in feeders), default=0), device)
+        levels = [level if there == device else level + 1 for level, there in feeders]
+        home = (max(levels, default=0), device)
         stages.setdefault(home, []).append(node)
         homes |= dict.fromkeys(filter(None, node.output), home)
     if passed := [name for name in results if name not in homes]:

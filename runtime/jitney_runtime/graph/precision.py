@@ -139,11 +139,11 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors]) -> tuple[onnx.M
     quantizer = MatMulNBitsQuantizer(model, bits=8, algo_config=scheme)
     quantizer.process()
     model = quantizer.model.model
-    if products := sum(node.op_type == "MatMulNBits" for node in all_nodes(model.graph)):
-        done.append(f"the weights of {products} matrix products")
-    needs_samples = ["convolutions stay in FP32 until there are samples to calibrate on"] * (
-        has_convolutions and not samples
-    )
+    if products := [node for node in all_nodes(model.graph) if node.op_type == "MatMulNBits"]:
+        done.append(f"the weights of {len(products)} matrix products")
+    needs_samples = []
+    if has_convolutions and not samples:
+        needs_samples.append("convolutions stay in FP32 until there are samples to calibrate on")
     if not done:
         raise LoadError(f"precision int8: {'; '.join(needs_samples) or 'the graph has no weights to convert'}")
     return model, "; ".join(done + needs_samples)

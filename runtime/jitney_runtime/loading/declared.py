@@ -106,7 +106,10 @@ def _reshape(
         raise LoadError(f"config.pbtxt: {quote(value.name)} cannot be reshaped between {outer} and {inner}")
     name, hidden = value.name, f"{value.name}/reshaped"
     rename(graph, name, hidden)
-    (source, given), (result, wanted) = [(name, outer), (hidden, inner)][:: 1 if role == "input" else -1]
+    if role == "input":
+        source, given, result, wanted = name, outer, hidden, inner
+    else:
+        source, given, result, wanted = hidden, inner, name, outer
     variable_axes = (axis for axis, size in enumerate(given) if size == VARIABLE)
     # The new shape is picked from the old one followed by `wanted`.
     picks = [next(variable_axes) if size == VARIABLE else len(given) + axis for axis, size in enumerate(wanted)]

@@ -99,9 +99,10 @@ def _model_files(folder: Path, any_name: bool, file_name: str = "model.onnx") ->
 def _model_file(folder: Path, any_name: bool, file_name: str) -> Path | None:
     for entry in entries(folder):
         if entry.name.lower() == file_name.lower():
+            if not entry.is_dir():
+                return entry
             # Triton's layout lets a version's model.onnx be a folder, for a model with external weights.
-            is_nested = entry.is_dir() and is_version(folder.name)
-            return _model_file(entry, any_name, "model.onnx") if is_nested else None if entry.is_dir() else entry
+            return _model_file(entry, any_name, "model.onnx") if is_version(folder.name) else None
     files = _onnx_files(folder) if any_name else []
     return files[0] if len(files) == 1 else None
 

@@ -140,21 +140,22 @@ def _yolo(context: Context, config: DetectionConfig, editor: Editor, trial: Tens
     if (second == 6 and first <= MOST_SELECTED) or context.metadata.get("end2end") == "True":
         raise LoadError(f"an output of shape {list(values.shape)} holds finished detections; export the raw ones")
     # YOLOv8 and later give [4 + classes, boxes]. YOLOv5 and 7 give [boxes, 5 + classes], with a score for "an object".
-    is_transposed = (
-        first == 4 + count or (second not in (4 + count, 5 + count) and first < second) if count else first < second
-    )
+    is_transposed = first < second
+    if count:
+        is_transposed = first == 4 + count or (is_transposed and second not in (4 + count, 5 + count))
     columns = first if is_transposed else second
-    has_objectness = columns == 5 + count if count and not is_transposed else not is_transposed
-    if columns <= 4 + has_objectness:
+    has_objectness = not is_transposed and (not count or columns == 5 + count)
+    first_class = 5 if has_objectness else 4
+    if columns <= first_class:
         raise LoadError(f"an output of shape {list(values.shape)} has no room for boxes and classes")
     rows = editor.op("Cast", name, to=TensorProto.FLOAT)
     if is_transposed:
         rows, values = editor.op("Transpose", rows, perm=[0, 2, 1]), values.transpose(0, 2, 1)
-    scores = editor.slice(rows, 2, 4 + has_objectness, columns)
+    scores = editor.slice(rows, 2, first_class, columns)
     return _Candidates(
         editor.slice(rows, 2, 0, 4),
         editor.op("Mul", scores, editor.slice(rows, 2, 4, 5)) if has_objectness else scores,
-        labels.checked(columns - 4 - has_objectness),
+        labels.checked(columns - first_class),
         config.box_format or "center",
         values[:, :, :4],
         f"{name}, as YOLO{'v5' if has_objectness else 'v8'} writes it",

@@ -77,10 +77,10 @@ def _make_sparse(editor: Editor, spec: TensorSpec) -> SparseInput:
     weights, products = constants(editor.graph), _products(editor.graph, spec.name)
     width = 0
     for node in products:
-        dims = weights[node.input[1]].dims if node.input[1] in weights else ()
+        dims = list(weights[node.input[1]].dims) if node.input[1] in weights else []
         if len(dims) != 2:
             raise LoadError(f"{describe(node)} does not multiply {quote(spec.name)} by a constant matrix")
-        width = dims[attribute(node, "transB", 0)]
+        width = dims[1] if attribute(node, "transB", 0) else dims[0]
     editor.remove_input(spec.name)
     sparse = SparseInput(
         editor.add_input(f"{spec.name}/spans", TensorProto.INT64, ["batch", 2]),
