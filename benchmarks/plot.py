@@ -27,17 +27,24 @@ def draw(results: dict[str, Result], path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def color_of(name: str) -> str:
+    if name in PEERS:
+        return THEIRS
+    return BARE if name == "bare" else OURS
+
+
 def draw_panel(axes: "Axes", work: str, result: Result) -> None:
     longest = max((run for each in result.figures.values() for run in each.runs if math.isfinite(run)), default=0) or 1
     for name, figure in result.figures.items():
         if math.isfinite(figure.median):
             end, label = min(max(figure.runs), longest), number(figure.median)
-            axes.barh(name, figure.median, color=THEIRS if name in PEERS else BARE if name == "bare" else OURS)
+            axes.barh(name, figure.median, color=color_of(name))
             axes.hlines(name, min(figure.runs), end, color="black", linewidth=0.8)
         else:
             end, label = 0, "does not keep up"
             axes.barh(name, 0)
-        label += " (void)" * bool(figure.errors or figure.flaw)
+        if figure.errors or figure.flaw:
+            label += " (void)"
         axes.annotate(label, (end, name), xytext=(4, 0), textcoords="offset points", va="center", fontsize=8)
     unit = next(iter(result.figures.values())).unit
     axes.set_title(f"{work}\n{unit}, {'more' if unit == 'req/s' else 'less'} is better", fontsize=9, loc="left")

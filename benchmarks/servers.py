@@ -38,12 +38,12 @@ class PeerSettings(NamedTuple):
     threads: int = 1  # onnxruntime's, in each worker
 
     def __str__(self) -> str:
-        batching = f"batches of {self.max_rows}, {self.wait_ms} ms wait" if self.max_rows > 1 else "no batching"
-        return (
-            batching
-            + f", {self.workers} workers" * (self.workers > 1)
-            + f", {self.threads} threads" * (self.threads > 1)
-        )
+        words = f"batches of {self.max_rows}, {self.wait_ms} ms wait" if self.max_rows > 1 else "no batching"
+        if self.workers > 1:
+            words += f", {self.workers} workers"
+        if self.threads > 1:
+            words += f", {self.threads} threads"
+        return words
 
     def command(self, peer: str, *arguments: str | Path) -> Command:
         program: Command = [

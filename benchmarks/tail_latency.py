@@ -68,8 +68,9 @@ def summary(runs: list[Tally], rate: float, settings: PeerSettings | None) -> Fi
     figure = Figure("ms at p99", [p99_ms(run) for run in runs])
     notes = [f"completed {median(run.per_second_under_load for run in runs):,.0f} of {rate:,.0f} req/s"]
     if settings:
-        dropped = sum(run.failed + run.unsent for run in runs)
-        notes += [str(settings), *[f"{dropped:,} failed or found no connection"] * bool(dropped)]
+        notes.append(str(settings))
+        if dropped := sum(run.failed + run.unsent for run in runs):
+            notes.append(f"{dropped:,} failed or found no connection")
     else:
         figure.non_200 = sum(run.statuses.total() for run in runs)
         figure.socket_errors = sum(run.unanswered + run.unsent for run in runs)

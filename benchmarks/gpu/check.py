@@ -91,7 +91,7 @@ def main() -> None:
         print(f"Took {time.monotonic() - started:.0f} s.")
     if device in CAVEATS:
         print(CAVEATS[device])
-    sys.exit(not all(row.ok for row in rows))
+    sys.exit(0 if all(row.ok for row in rows) else 1)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,9 @@ def benchmark_cases(device: str) -> dict[str, Callable[[], Case]]:
         ((32, 128, 1024), "float32", "first", False, True),
         ((32, 128, 1024), "float16", "last", True, True),
     ]:
-        name = f"MaskedPool {mode}{'+L2' * normalize} {dtype} {'x'.join(map(str, shape))}{' padded' * padded}"
+        pooling = f"{mode}+L2" if normalize else mode
+        name = f"MaskedPool {pooling} {dtype} {'x'.join(map(str, shape))}"
+        if padded:
+            name += " padded"
         cases[name] = partial(_sentences, shape, dtype, mode, normalize, padded)
     return cases

@@ -25,7 +25,7 @@ def make_case(spans: Array, indices: Array, values: Array | None, weights: Array
         settings=(len(spans), len(indices), depth, width, int(weights.dtype == np.float16)),
         bytes_moved=(len(np.unique(indices)) + len(spans)) * width * weights.itemsize + indices.nbytes,
         rivals={"cpu": Rival("the dense MatMul", _dense_matmul)},
-        absent_inputs=int(values is None),
+        absent_inputs=1 if values is None else 0,
         rounding=2e-7 * float(spans[:, 1].max(initial=0)),
     )
 

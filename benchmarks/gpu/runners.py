@@ -116,7 +116,7 @@ def main() -> None:
                 report(name, True, compare(model, config, device))
             except Exception as error:
                 report(name, all_ok := False, f"{type(error).__name__}: {error}")
-    sys.exit(not all_ok)
+    sys.exit(0 if all_ok else 1)
 
 
 if __name__ == "__main__":

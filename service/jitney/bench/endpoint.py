@@ -12,6 +12,7 @@ from urllib.parse import quote, urlsplit
 from jitney_runtime.core.errors import JitneyError, shorten
 
 PATIENCE_SECONDS = 30
+USUAL_PORTS = {"http": 80, "https": 443}
 
 
 class Body(NamedTuple):
@@ -46,18 +47,22 @@ class Endpoint:
             raise JitneyError("the URL cannot have a user, a password or a query; give a key with --api-key")
         if not host or " " in host or parts.scheme not in ("http", "https"):
             raise JitneyError(f"{url} is not a URL such as http://localhost:8000/v2/models/NAME")
-        is_https = parts.scheme == "https"
-        port = (443 if is_https else 80) if port is None else port
-        return cls(host, port, quote(parts.path.rstrip("/"), safe="/%:"), is_https, api_key)
+        if port is None:
+            port = USUAL_PORTS[parts.scheme]
+        return cls(host, port, quote(parts.path.rstrip("/"), safe="/%:"), parts.scheme == "https", api_key)
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.is_https else "http"
 
     @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == (443 if self.is_https else 80) else f"{host}:{self.port}"
+        return host if self.port == USUAL_PORTS[self.scheme] else f"{host}:{self.port}"
 
     @property
     def url(self) -> str:
-        return f"{'https' if self.is_https else 'http'}://{self.authority}{self.path}"
+        return f"{self.scheme}://{self.authority}{self.path}"
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:

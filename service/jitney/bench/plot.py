@@ -29,10 +29,14 @@ def draw(title: str, steps: list[Step], path: Path) -> None:
     axes.plot(rates, [step.p99_ms for step in answered], "o-", label="p99")
     axes.plot(rates, [step.p50_ms for step in answered], "o-", label="p50")
     for step in answered:
-        label = f"{step.load}{', some failed' * bool(step.failures)}{' *' * bool(step.generator_limit)}"
+        label = str(step.load)
+        if step.failures:
+            label += ", some failed"
+        if step.generator_limit:
+            label += " *"
         point = (step.requests_per_second, step.p99_ms)
         axes.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=8)
-    limited = "   (* the load generator was the limit)" * any(step.generator_limit for step in answered)
+    limited = "   (* the load generator was the limit)" if any(step.generator_limit for step in answered) else ""
     axes.set(xlabel=f"requests a second{limited}", ylabel="latency, ms", xlim=(0, 1.1 * max(rates, default=1)))
     axes.set_title(title, parse_math=False)
     axes.set_yscale("log")

@@ -19,7 +19,8 @@ def print_table(steps: list[Step]) -> None:
     for step in steps:
         figures = (step.requests_per_second, step.p50_ms, step.p99_ms, step.mean_batch_size)
         failed = sum(failure.count for failure in step.failures)
-        table.add_row(f"{'* ' * bool(step.generator_limit)}{step.load}", *map(number, figures), f"{failed:,}")
+        load = f"* {step.load}" if step.generator_limit else str(step.load)
+        table.add_row(load, *map(number, figures), f"{failed:,}")
     Console(highlight=False).print(table)
     for step in steps:
         for failure in step.failures:

@@ -24,7 +24,7 @@ class Load:
     def __str__(self) -> str:
         if self.rate is not None:
             return f"{self.rate:,g} a second"
-        return f"{self.concurrency:,} client{'s' * (self.concurrency != 1)}"
+        return "1 client" if self.concurrency == 1 else f"{self.concurrency:,} clients"
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Tally:
     @property
     def per_second_under_load(self) -> float:
         """Leaves out the backlog that is answered after the load has stopped."""
-        return sum(moment <= self.seconds for moment in self.completed_at) / self.seconds
+        return len([moment for moment in self.completed_at if moment <= self.seconds]) / self.seconds
 
     def latency_ms(self, percentile: float) -> float:
         return float(np.percentile(self.latencies, percentile)) * 1e3 if self.latencies else math.nan

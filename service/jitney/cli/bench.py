@@ -66,5 +66,5 @@ def _numbers(flag: str, text: str | None, kind: type[int] | type[float], highest
             return numbers
     except ValueError:
         pass
-    wanted = f"{'whole ' * (kind is int)}numbers above 0 and up to {highest:.0f}"
-    raise JitneyError(f"{flag} takes {wanted}, such as 1,8,64; got {quote(text or '')}")
+    wanted = "whole numbers" if kind is int else "numbers"
+    raise JitneyError(f"{flag} takes {wanted} above 0 and up to {highest:.0f}, such as 1,8,64; got {quote(text or '')}")

@@ -104,10 +104,14 @@ def _batching(description: Description) -> list[str]:
         elsewhere = [
             f"{name} on axis {axis}" for name, axis in (layout.input_axes | layout.output_axes).items() if axis
         ]
-        lines += [f"rows of {', '.join(elsewhere)}"] if elsewhere else []
-        lines += [f"among requests with equal {', '.join(layout.shared_inputs)}"] if layout.shared_inputs else []
-    lines += filter(None, [description.padding])
-    lines += [f"keeps {', '.join(description.sequence.inputs)} for each sequence_id"] if description.sequence else []
+        if elsewhere:
+            lines.append(f"rows of {', '.join(elsewhere)}")
+        if layout.shared_inputs:
+            lines.append(f"among requests with equal {', '.join(layout.shared_inputs)}")
+    if description.padding:
+        lines.append(description.padding)
+    if description.sequence:
+        lines.append(f"keeps {', '.join(description.sequence.inputs)} for each sequence_id")
     return lines
 
 

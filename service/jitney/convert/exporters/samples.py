@@ -30,7 +30,9 @@ class Trial:
     sizes: dict[str, int] = field(default_factory=dict)  # those chosen so far, for axes that inputs share by name
 
     def size(self, axis: int, rank: int) -> int:
-        return self.rows if axis == 0 else self.side if rank == 4 else self.length
+        if axis == 0:
+            return self.rows
+        return self.side if rank == 4 else self.length
 
     def values(self, name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
         if dtype.kind == "f":

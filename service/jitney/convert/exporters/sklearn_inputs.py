@@ -32,9 +32,14 @@ def unwrapped(model: Any) -> Any:
 
 def steps_within(model: Any) -> Iterator[Any]:
     yield model
-    parts = model.transformers_ if isinstance(model, ColumnTransformer) else []
-    parts = model.steps if isinstance(model, Pipeline) else parts
-    for part in model.transformer_list if isinstance(model, FeatureUnion) else parts:
+    parts = []
+    if isinstance(model, FeatureUnion):
+        parts = model.transformer_list
+    elif isinstance(model, Pipeline):
+        parts = model.steps
+    elif isinstance(model, ColumnTransformer):
+        parts = model.transformers_
+    for part in parts:
         yield from steps_within(part[1])
 
 
@@ -99,7 +104,7 @@ def _column(reader: Any, position: int, name: str) -> Input:
         return Input(name, TEXT, (None, 1), lambda trial: _texts(reader, trial)[:, None])
     if hasattr(reader, "categories_"):
         known = np.array([each for each in reader.categories_[position] if each is not None and each == each])
-        dtype = TEXT if known.dtype.kind == "U" else FP32 if known.dtype.kind == "f" else INT64
+        dtype = {"U": TEXT, "f": FP32}.get(known.dtype.kind, INT64)
         return Input(name, dtype, (None, 1), lambda trial: trial.random.choice(known, _shape(trial)).astype(dtype))
     return Input(name, FP32, (None, 1), lambda trial: _numbers(reader, position, trial).astype(FP32))
 
