@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from jitney_runtime.audit.buckets import length_steps, open_bucketed, why_not_bucketed
 from jitney_runtime.audit.examination import Blueprint, Examined
-from jitney_runtime.audit.inline import may_run_inline
 from jitney_runtime.audit.timing import MAX_BUCKETED_TOKENS, Timing, sweep, time_size
 from jitney_runtime.audit.trials import AuditError
 from jitney_runtime.batching.batcher import Plan
 from jitney_runtime.batching.costs import CostModel
+from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.description import OnGpu
 from jitney_runtime.core.errors import LoadError, shorten
 from jitney_runtime.core.limits import BatchLimits
@@ -19,8 +19,19 @@ from jitney_runtime.devices.instances import Instances
 from jitney_runtime.devices.runners import OpenSession, PlainRunner, Runner
 from jitney_runtime.devices.sessions import CpuNode, create_session
 from jitney_runtime.devices.sharing import SharedWeights
+from jitney_runtime.graph.nodes import all_nodes
 
 UNMEASURED_MAX_ROWS = 32
+# No value can make one of these slow.
+STEADY_OPS = frozenset(
+    """
+    Abs Add ArgMax ArgMin AveragePool BatchNormalization Cast Clip Concat Constant Conv Div Dropout Elu Equal Erf Exp
+    Flatten Gather Gelu Gemm GlobalAveragePool GlobalMaxPool Greater HardSigmoid HardSwish Identity LayerNormalization
+    LeakyRelu Less LinearClassifier LinearRegressor Log LogSoftmax MatMul Max MaxPool Min Mul Neg Normalizer PRelu
+    Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Scaler Shape Sigmoid Slice Softmax Softplus Split
+    Sqrt Squeeze Sub Sum Tanh Transpose TreeEnsembleClassifier TreeEnsembleRegressor Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ def make_plan(examined: Examined, open_session: OpenSession | None = None) -> Pl
         limits,
         CostModel([(each.work, each.seconds) for each in timings]),
         len(devices),
-        is_timed_on_cpu and may_run_inline(verdict.graph.proto.graph, examined.signature, verdict.layout),
+        is_timed_on_cpu and _may_run_inline(examined),
     )
     gpu = _on_gpu(examined, bucketed) if blueprint.is_on_gpu else None
     return Planned(plan, examined, notes, _describe(bucketed), gpu)
@@ -149,6 +160,18 @@ def _open_runners(
         else:
             runners.append(plain)
     return runners
+
+
+def _may_run_inline(examined: Examined) -> bool:
+    """Whether its smallest batches may run on the event loop, where a slow one would stall every caller."""
+    layout = examined.verdict.layout
+    if layout is None or layout.shared_inputs:
+        return False
+    # The number of rows must be all that can differ between the shapes of two batches.
+    for spec in examined.signature.required:
+        if spec.datatype is BYTES or set(spec.variable_axes) - {layout.input_axes[spec.name]}:
+            return False
+    return all(node.op_type in STEADY_OPS for node in all_nodes(examined.verdict.graph.proto.graph))
 
 
 def _describe(bucketed: BucketedRunner | None) -> str:

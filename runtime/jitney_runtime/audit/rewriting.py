@@ -20,7 +20,7 @@ from jitney_runtime.devices.device import Cpu
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.graph.files import Graph, weight_bytes
 from jitney_runtime.graph.fusion import fuse, may_fuse
-from jitney_runtime.graph.opsets import convert_opset, opset_before
+from jitney_runtime.graph.tools import convert_opset, opset_before
 
 # The tools hold a graph and its weights in one protobuf message, which ends at 2 GiB.
 MOST_REWRITTEN_BYTES = 2 * 10**9

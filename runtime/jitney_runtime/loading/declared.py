@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 
-from jitney_runtime.config.labels import read_lines
 from jitney_runtime.config.triton_file import TritonConfig, as_data, datatype_of
 from jitney_runtime.core.errors import LoadError, quote, suggest
 from jitney_runtime.core.signature import VARIABLE, Signature
 from jitney_runtime.graph.files import Graph, inside
 from jitney_runtime.graph.nodes import drop_unneeded_nodes, rename
+from jitney_runtime.sources.source import read_lines
 
 
 def declare_tensors(graph: Graph, triton: TritonConfig) -> Graph:

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from jitney_runtime.audit.planning import Planned
 from jitney_runtime.batching.padding import Padding
-from jitney_runtime.config.labels import read_labels
 from jitney_runtime.config.spec import Spec
+from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.description import Conversion, Description, KeptState
-from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.signature import VARIABLE, Signature
 from jitney_runtime.loading.declared import declared_config, declared_labels
+from jitney_runtime.sources.source import read_label_lines
 from jitney_runtime.tasks.choice import OpenTask
 
 
@@ -73,7 +76,24 @@ def _labels(spec: Spec, signature: Signature) -> dict[str, list[str]]:
     if spec.declared and source.folder and (declared := declared_labels(spec.declared, source.folder, signature)):
         return declared
     labels_file = source.side_file("labels.txt")
-    return read_labels(labels_file, signature) if labels_file else {}
+    return _read_labels(labels_file, signature) if labels_file else {}
+
+
+def _read_labels(path: Path, signature: Signature) -> dict[str, list[str]]:
+    """The labels of each output that has one score for each of them."""
+    labels = read_label_lines(path)
+    classes = {}
+    for name, spec in signature.outputs.items():
+        if spec.datatype is not BYTES and spec.shape != ():
+            shape = spec.shape or (VARIABLE,)
+            classes[name] = next((size for size in reversed(shape[1:] or shape) if size != 1), 1)
+    matching = [name for name, count in classes.items() if count == len(labels)]
+    matching = matching or [name for name, count in classes.items() if count == VARIABLE]
+    # A detector's outputs mix classes with boxes, so its task checks the count.
+    if not matching and not any(len(spec.shape or ()) == 3 for spec in signature.outputs.values()):
+        outputs = "; ".join(map(str, signature.outputs.values()))
+        raise LoadError(f"{path} has {len(labels)} labels, and no output has that many classes ({outputs})")
+    return dict.fromkeys(matching, labels)
 
 
 def _in_words(padding: Padding) -> str:

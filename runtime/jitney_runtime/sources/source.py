@@ -72,3 +72,18 @@ class Source:
 
 def entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "lost+found")
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise LoadError(f"cannot read {path}: {error.strerror}") from error
+    return [line.strip() for line in lines]
+
+
+def read_label_lines(path: Path) -> list[str]:
+    """labels.txt has one class name a line."""
+    return list(filter(None, read_lines(path)))

@@ -10,7 +10,6 @@ from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.devices.runners import OpenSession
 from jitney_runtime.tasks import detection, image, sparse, text
 from jitney_runtime.tasks.context import Context, Draft
-from jitney_runtime.tasks.preprocessing import picture_input
 
 # Each task's builder, and the keys of model.yaml that it reads.
 _TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
@@ -76,7 +75,7 @@ def _guess(context: Context) -> str | None:
         return "sparse rows"
     if context.source.side_file("tokenizer.json") and "input_ids" in signature.inputs:
         return text.guess(context)
-    if picture_input(context) is None:
+    if image.picture_input(context) is None:
         return None
     if config.detection or detection.is_detector(context):
         return "detect"

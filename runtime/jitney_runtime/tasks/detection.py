@@ -11,13 +11,12 @@ from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, LoadError
 from jitney_runtime.core.tasks.heads import Detector, Labels
 from jitney_runtime.graph.editor import Editor
-from jitney_runtime.tasks import preprocessing
+from jitney_runtime.tasks import image
 from jitney_runtime.tasks.context import Context, Draft
-from jitney_runtime.tasks.preprocessing import Preprocessing
 from jitney_runtime.tasks.scores import find_labels
 
 YOLO = {"size": 640, "fit": "letterbox", "fill": 114, "divide_by": 255, "mean": 0, "std": 1}
-STRETCHED = preprocessing.IMAGENET | {"size": 640, "fit": "stretch"}
+STRETCHED = image.IMAGENET | {"size": 640, "fit": "stretch"}
 YOLO_THRESHOLD = 0.25
 USUAL_THRESHOLD = 0.5
 # A detector that has done its own selection gives at most this many rows of box, score and class.
@@ -50,7 +49,7 @@ def open_detect(context: Context) -> Draft:
     if len(names) not in (1, 2):
         raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
     usual = (YOLO | context.trained_size, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")
-    editor, reader, settings = preprocessing.attach(context, *usual)
+    editor, reader, settings = image.attach(context, *usual)
     if settings.fit not in ("stretch", "letterbox"):
         raise LoadError(f"the fit {settings.fit} would hide part of the picture; set image.fit to stretch or letterbox")
     trial = _trial(context, settings)
@@ -72,7 +71,7 @@ def open_detect(context: Context) -> Draft:
         )
     )
     editor.keep_outputs(dict(zip(outputs, [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2, strict=True)))
-    attached = context.attach(editor, preprocessing.packed(reader, settings))
+    attached = context.attach(editor, image.packed(reader, settings))
     attached.examined.try_once()
     units = config.box_units or ("fractions" if np.abs(found.trial_boxes).max() <= LARGEST_FRACTION else "pixels")
     size, is_letterboxed = (settings.height, settings.width), settings.fit == "letterbox"
@@ -82,7 +81,7 @@ def open_detect(context: Context) -> Draft:
     return Draft(reader, head, [str(settings), str(found.labels), boxes, kept], attached)
 
 
-def _trial(context: Context, settings: Preprocessing) -> Tensors:
+def _trial(context: Context, settings: image.Preprocessing) -> Tensors:
     """The model's own outputs for one noisy picture."""
     (spec,) = context.signature.required
     size = (settings.height, settings.width)

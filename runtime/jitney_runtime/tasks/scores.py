@@ -2,10 +2,10 @@
 
 import ast
 
-from jitney_runtime.config.labels import read_label_lines
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.heads import Activation, Classifier, Labels
+from jitney_runtime.sources.source import read_label_lines
 from jitney_runtime.tasks.context import Context
 
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose", "QuantizeLinear", "DequantizeLinear")

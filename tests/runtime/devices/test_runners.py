@@ -93,7 +93,7 @@ def test_buckets_of_lengths_give_each_caller_its_own_answer(open_engine, device,
 
 @pytest.mark.parametrize(("device", "config"), SETUPS[1:2] + SETUPS[3:], ids=str)
 def test_pictures_of_any_size_go_through_buckets_that_they_cannot_overfill(open_engine, monkeypatch, device, config):
-    monkeypatch.setattr("jitney_runtime.tasks.preprocessing.BUCKET_BYTES", 2**20)
+    monkeypatch.setattr("jitney_runtime.tasks.image.BUCKET_BYTES", 2**20)
     plain, bucketed = (
         open_engine(colour_classifier(), each | {"batching": {"max_rows": 3}}, device)
         for each in ({"runner": "plain"}, config)
