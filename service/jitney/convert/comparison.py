@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney_runtime.core.comparison import difference, is_float
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.engine import Engine, infer

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from jitney.convert import ConvertError
 from jitney.convert.comparison import Comparison, compare, read_cases
 from jitney.convert.environments import find_uv
-from jitney.convert.errors import ConvertError
 from jitney.convert.exporting import export
 from jitney.convert.origins import check_example, find_model
 from jitney.convert.side_files import add_side_files

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney_runtime.core.errors import quote
 
 # Paddle's converters have no wheels for anything later.

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from jitney.convert import ConvertError
 from jitney.convert.environments import find_python, requirements
-from jitney.convert.errors import ConvertError
 from jitney_runtime.core.errors import shorten
 from jitney_runtime.sources.foreign import Foreign, Format
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney_runtime.core.errors import quote_all, shorten
 from jitney_runtime.sources import hub
 from jitney_runtime.sources.foreign import Foreign, Format, find_foreign, sibling

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney_runtime.config.model_yaml import ImageConfig
 
 _FILTERS = {"linear": "bilinear", "bilinear": "bilinear", "cubic": "bicubic", "bicubic": "bicubic"}

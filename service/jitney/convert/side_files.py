@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from jitney.convert import paddle_settings
-from jitney.convert.exporters.labels import write_labels
+from jitney.convert.exporters.job import write_labels
 from jitney_runtime.sources.foreign import Foreign, Format, sibling
 from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES
 

@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from jitney.convert import conversion, exporting
+from jitney.convert import ConvertError, conversion, exporting
 from jitney.convert.environments import requirements
-from jitney.convert.errors import ConvertError
 from jitney.convert.exporters.job import Job
 from jitney.convert.exporters.names import rename
 from jitney.convert.exporters.samples import Input, Refusal

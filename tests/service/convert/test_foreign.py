@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney.convert.origins import check_example, find_model
 from jitney_runtime.sources.foreign import Format, advice
 from tests.service.convert.checks import refusal

@@ -3,7 +3,7 @@ import codecs
 import pytest
 import yaml
 
-from jitney.convert.errors import ConvertError
+from jitney.convert import ConvertError
 from jitney.convert.side_files import add_side_files
 from jitney_runtime.sources.foreign import Foreign, Format
 

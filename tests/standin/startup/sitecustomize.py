@@ -4,6 +4,6 @@ import os
 from pathlib import Path
 
 if "STANDIN_OP_LIBRARY" in os.environ:
-    import jitney_ops.library
+    import jitney_ops
 
-    jitney_ops.library_path = jitney_ops.library.library_path = lambda: Path(os.environ["STANDIN_OP_LIBRARY"])
+    jitney_ops.library_path = lambda: Path(os.environ["STANDIN_OP_LIBRARY"])

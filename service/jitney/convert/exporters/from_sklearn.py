@@ -14,8 +14,7 @@ from skl2onnx.common import data_types
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_is_fitted
 
-from .job import Job, describe, run
-from .labels import write_labels
+from .job import Job, describe, run, write_labels
 from .names import rename
 from .samples import Array, Input, Refusal
 from .sklearn_inputs import Table, read_table, steps_within, unwrapped

@@ -8,7 +8,7 @@ needs.txt   a requirement with which it should be run again
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,13 @@ class Job:
             # Copies, because a model may write into its inputs.
             np.savez(folder / "outputs.npz", *map(_plain, answer([array.copy() for array in inputs])))
         return cases
+
+
+def write_labels(folder: Path, labels: Iterable[object]) -> None:
+    """Left out if a label could not be read back from a line of its own."""
+    lines = [str(label) for label in labels]
+    if lines and all(line.strip() and len(line.splitlines()) == 1 for line in lines):
+        (folder / "labels.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
 def _plain(value: Any) -> Array:

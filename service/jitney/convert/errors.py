@@ -1,5 +1,0 @@
-from jitney_runtime.core.errors import JitneyError
-
-
-class ConvertError(JitneyError):
-    """A model cannot be converted, or the result gives other answers than its source."""
