@@ -1,6 +1,6 @@
 """Takes parts of a graph: the part that some outputs need, or one stage for each device."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -88,12 +88,9 @@ def _stage_name(nodes: Sequence[NodeProto]) -> str:
 
 
 def part_of(graph: Graph, values: Mapping[str, ValueInfoProto], given: Sequence[str], outputs: Sequence[str]) -> Graph:
-    def declared(names: Iterable[str]) -> list[ValueInfoProto]:
-        for name in (names := list(names)):
-            if name not in values:
-                raise LoadError(f"the type of {quote(name)} cannot be inferred, so the graph cannot be cut there")
-        return [values[name] for name in names]
-
+    for name in (*given, *outputs):
+        if name not in values:
+            raise LoadError(f"the type of {quote(name)} cannot be inferred, so the graph cannot be cut there")
     source = graph.proto.graph
     nodes = needed_nodes(source, outputs, given)
     used = {name for node in nodes for name in operands(node)}
@@ -105,8 +102,8 @@ def part_of(graph: Graph, values: Mapping[str, ValueInfoProto], given: Sequence[
         graph=helper.make_graph(
             nodes,
             source.name,
-            [*(value for value in source.input if value.name in used), *declared(given)],
-            declared(outputs),
+            [*(value for value in source.input if value.name in used), *(values[name] for name in given)],
+            [values[name] for name in outputs],
             [tensor for tensor in source.initializer if tensor.name in used],
             sparse_initializer=[tensor for tensor in source.sparse_initializer if tensor.values.name in used],
         ),

@@ -13,7 +13,7 @@ import jitney_ops
 from jitney_runtime.graph.cutting import part_of
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.inference import without_sizes
-from jitney_runtime.graph.nodes import name_nodes, needed_nodes
+from jitney_runtime.graph.nodes import drop_unneeded_nodes, name_nodes
 
 _PREFIX = "jitney/"
 # Enough for every standard op that is attached; a graph that names none may declare an older set, or none.
@@ -76,10 +76,7 @@ class Editor:
         ]
         del self.graph.output[:]
         self.graph.output.extend(outputs)
-        needed = {name for node in needed_nodes(self.graph, types) for name in filter(None, node.output)}
-        for position in reversed(range(len(self.graph.node))):
-            if needed.isdisjoint(self.graph.node[position].output):
-                del self.graph.node[position]
+        drop_unneeded_nodes(self.graph)
 
     def finish(self) -> Graph:
         if all(opset.domain != jitney_ops.DOMAIN for opset in self._model.opset_import):

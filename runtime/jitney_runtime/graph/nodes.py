@@ -84,7 +84,8 @@ def name_nodes(graph: GraphProto) -> bool:
 
 
 def drop_unneeded_nodes(graph: GraphProto) -> None:
-    needed = {name for node in needed_nodes(graph, [value.name for value in graph.output]) for name in node.output}
+    outputs = [value.name for value in graph.output]
+    needed = {name for node in needed_nodes(graph, outputs) for name in node.output if name}
     for index in reversed(range(len(graph.node))):
         if needed.isdisjoint(graph.node[index].output):
             del graph.node[index]

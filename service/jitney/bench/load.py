@@ -24,9 +24,7 @@ TIMER_ERROR_SECONDS = 0.002
 NAP_SECONDS = 50e-6
 
 
-def closed_loop(
-    endpoint: Endpoint, bodies: Sequence[Body], clients: int, seconds: float, patience: float = PATIENCE_SECONDS
-) -> Tally:
+def closed_loop(endpoint: Endpoint, bodies: Sequence[Body], clients: int, seconds: float) -> Tally:
     """Each client sends its next request when its last is answered."""
     pool = Pool(endpoint, bodies, Tally(seconds))
 
@@ -42,7 +40,7 @@ def closed_loop(
             pool.send(pool.now())
         await _wait_until(pool, seconds)
         pool.tally.busy_share = (time.thread_time() - busy_before) / pool.now()
-        await pool.finish(patience)
+        await pool.finish(PATIENCE_SECONDS)
 
     _run(run())
     return pool.tally

@@ -36,10 +36,10 @@ def export(job: Job) -> None:
 def _input(name: str, placeholder: Any, ranges: dict[Any, Any]) -> Input:
     dtype = torch.empty(0, dtype=placeholder.dtype).numpy().dtype
     shape = tuple(size if isinstance(size, int) else None for size in placeholder.shape)
-    return Input(name, dtype, shape, partial(_draw, name, placeholder, ranges))
+    return Input(name, dtype, shape, partial(_draw, name, dtype, placeholder, ranges))
 
 
-def _draw(name: str, placeholder: Any, ranges: dict[Any, Any], trial: Trial) -> Array:
+def _draw(name: str, dtype: Any, placeholder: Any, ranges: dict[Any, Any], trial: Trial) -> Array:
     """Sizes are expressions in symbols, which inputs share, and which each have a range."""
 
     def size_of(axis: int, size: Any) -> int:
@@ -54,7 +54,6 @@ def _draw(name: str, placeholder: Any, ranges: dict[Any, Any], trial: Trial) -> 
         }
         return int(expression.subs(chosen))
 
-    dtype = torch.empty(0, dtype=placeholder.dtype).numpy().dtype
     return trial.values(name, dtype, [size_of(*each) for each in enumerate(placeholder.shape)])
 
 
