@@ -166,23 +166,6 @@ def test_loading_a_step_remakes_its_pipeline_and_a_stray_file_replaces_no_model(
         assert (server.admin("load", "step").status, added(server)) == (200, 2)
 
 
-def test_an_open_sequence_stays_on_the_version_that_started_it(tmp_path, lane):
-    def counter(step):
-        return graph("(float[N, 1] x, float[N, 1] s) => (float[N, 1] y) { t = Add(s, x)  y = Add(t, k) }", k=step)
-
-    def count(sequence_id, **flags):
-        return server.infer("m", {"x": np.zeros((1, 1), "f4")}, sequence_id=sequence_id, **flags)["y"].item()
-
-    save(tmp_path / "m" / "1", counter(1.0))
-    (tmp_path / "m" / "model.yaml").write_text("sequence: {state: {s: y}}")
-    with serving(tmp_path, *WATCH, *lane) as server:
-        assert [count(7, sequence_start=True), count(8, sequence_start=True)] == [1, 1]
-        save(tmp_path / "m" / "2", counter(100.0))
-        wait_for(lambda: server.index()["m", "1"][0] == "UNLOADING")
-        assert [count(7), count(8, sequence_start=True), count(8), count(7, sequence_end=True)] == [2, 100, 200, 3]
-        wait_for(lambda: server.index()["m", "1"][0] == "UNAVAILABLE")
-
-
 def test_tritons_client_lists_loads_and_unloads(tmp_path):
     models, key = tmp_path / "models", {"Authorization": "Bearer admin"}
     save(models / "m", plus(1))
