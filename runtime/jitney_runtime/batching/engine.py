@@ -85,7 +85,8 @@ class GraphEngine:
         # Each piece joins the back of the queue as an earlier one ends, so that other callers run in between.
         pieces, start = _pieces(batcher, inputs, form), partial(_start_piece, batcher, form)
         line = None if request.is_admitted else self._lines[batcher]
-        return Scatter(request, partial(_rejoin, batcher, form, on_done), pieces, start, batcher.runner.depth, line)
+        rejoin = partial(_rejoin, batcher, form, on_done)
+        return Scatter(request, rejoin, pieces, start, lambda: batcher.runner.depth, line)
 
 
 def _listed(on_done: Callable[[Result], None], result: Tensors | Exception) -> None:

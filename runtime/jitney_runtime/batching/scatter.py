@@ -31,12 +31,12 @@ class Line:
     """
 
     def __init__(self, policy: Policy[Any]) -> None:
-        self._policy = policy
+        self.policy = policy
         self._by_priority: dict[int, OrderedDict[Scatter, int]] = {}
 
     def join(self, scatter: "Scatter", priority: int, nbytes: int) -> bool:
         """Whether it is the first. Raises OverloadedError."""
-        self._policy.hold(nbytes)
+        self.policy.hold(nbytes)
         waiting = self._by_priority.setdefault(priority, OrderedDict())
         waiting[scatter] = nbytes
         return len(waiting) == 1
@@ -46,7 +46,7 @@ class Line:
         if scatter not in waiting:
             return
         was_first = next(iter(waiting)) is scatter
-        self._policy.release(waiting.pop(scatter))
+        self.policy.release(waiting.pop(scatter))
         if not waiting:
             del self._by_priority[priority]
         elif was_first:
@@ -62,7 +62,7 @@ class Scatter:
         on_done: Callable[[Result], None],
         parts: Iterator[Tensors],
         start: Start,
-        at_once: int,
+        at_once: Callable[[], int],
         line: Line | None,
     ) -> None:
         self._request = request
@@ -102,7 +102,7 @@ class Scatter:
         self._timer = asyncio.get_running_loop().call_soon(self._go_on)
 
     def _send(self) -> None:
-        while len(self._running) < self._at_once and (found := next(self._parts, None)):
+        while len(self._running) < self._at_once() and (found := next(self._parts, None)):
             position, part = found
             try:
                 request = replace(self._request, items=[part])
@@ -151,6 +151,11 @@ def scatter_items(
         return start(request, on_done)
     if not request.items:
         return asyncio.get_running_loop().call_soon(on_done, [])
-    at_once = BATCHES_KEPT_WAITING * batch_rows
-    takes_turns = len(request.items) > at_once and not request.is_admitted
-    return Scatter(request, on_done, iter(request.items), start, at_once, line if takes_turns else None)
+    items, enough = iter(request.items), BATCHES_KEPT_WAITING * batch_rows
+    if line is None or request.is_admitted:
+        return Scatter(request, on_done, items, start, lambda: enough, None)
+    policy = line.policy
+    if len(request.items) <= enough:
+        line = Line(policy)  # it takes no turn, but still counts against the queue's limits
+    # Each list keeps one item in the queue, and adds more only while the queue is short.
+    return Scatter(request, on_done, items, start, lambda: enough if policy.rows < enough else 1, line)

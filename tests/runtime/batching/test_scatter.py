@@ -115,6 +115,22 @@ def test_those_in_line_count_against_the_queue_and_are_never_refused_later(open_
     assert kinds == [list] * admitted + [OverloadedError] * (10 - admitted)
 
 
+def test_many_short_lists_keep_the_queue_short_and_count_all_their_bytes(open_engine):
+    engine = open_engine(graphs.echo(), BATCHING, max_queue_requests=30)
+    runner, length = Watched(engine, gate_open=False), 3 * MAX_ROWS
+
+    async def scenario():
+        calls = [send(engine, items(caller, length)) for caller in range(10)]
+        await runner.started()
+        snapshot = engine.snapshot()
+        runner.gate.set()
+        assert [len(answers) for answers in await asyncio.gather(*calls)] == [length] * 10
+        return snapshot
+
+    snapshot = asyncio.run(scenario())
+    assert (snapshot.queued_requests < length + 10, snapshot.queued_bytes >= 10 * length * 16) == (True, True)
+
+
 def test_the_answers_of_many_items_are_bounded(open_engine, monkeypatch):
     engine = open_engine(graphs.echo(), BATCHING)
     monkeypatch.setattr(scatter, "MAX_ANSWER_BYTES", LARGE * 16)
