@@ -14,7 +14,8 @@ from jitney_runtime.config.overrides import Overrides, check_override
 
 def setting(default: Any, meaning: str, *, see: str | None = None, shown: str | None = None, **limits: Any) -> Any:
     """`see` is its page of the manual, and `shown` its default there, if that differs between machines."""
-    return Field(default, description=meaning, json_schema_extra={"see": see, "shown": shown}, **limits)
+    limits["default_factory" if callable(default) else "default"] = default
+    return Field(description=meaning, json_schema_extra={"see": see, "shown": shown}, **limits)
 
 
 def _default_cache_folder() -> Path:
@@ -45,7 +46,7 @@ class Options(pydantic.BaseModel):
     )
     watch_seconds: float = setting(2, "Time between looks for changes.", ge=0.01)
     cache_folder: Path = setting(
-        _default_cache_folder(),
+        _default_cache_folder,
         "For downloads from stores, and copies of external weights. It follows XDG_CACHE_HOME.",
         shown="~/.cache/jitney",
     )

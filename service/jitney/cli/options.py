@@ -49,10 +49,9 @@ def _flag(name: str) -> Any:
     field = Settings.model_fields[name]
     kinds = get_args(field.annotation) or (field.annotation,)
     kind = next((each for each in (bool, int, float) if each in kinds), str)
-    default = str(field.default).lower() if kind is bool else str(field.default)
-    return Annotated[
-        kind | None, typer.Option(help=field.description, show_default=field.default is not None and default)
-    ]
+    value = field.get_default(call_default_factory=True)
+    default = str(value).lower() if kind is bool else str(value)
+    return Annotated[kind | None, typer.Option(help=field.description, show_default=value is not None and default)]
 
 
 def read_settings(flags: Mapping[str, Any]) -> Settings:
