@@ -104,7 +104,8 @@ class Context:
         graph = editor.finish()
         signature = read_signature(graph.proto)
         if layout:
-            axes = {each.name: layout.input_axes.get(each.name) for each in signature.required}
+            # An input that the task has added, such as a mask, has its rows first.
+            axes = {each.name: layout.input_axes.get(each.name, 0) for each in signature.required}
         else:
             axes = {each.name: 0 if 0 in each.variable_axes else None for each in signature.required}
             spec = spec.model_copy(update={"batching": BatchingConfig(enabled=False)})

@@ -46,3 +46,12 @@ def test_filler_stays_out_of_the_pooling_of_a_model_with_no_mask(open_task):
     runner = Watched(engine, of_task=True)
     np.testing.assert_allclose(embeddings(engine, "a taxi")[0], noise(50, 8)[[2, 4, 6, 3]].mean(0), atol=1e-6)
     assert runner.shapes("input_ids") == [(1, 12)]
+
+
+def test_a_model_with_no_mask_batches_texts_of_one_length(open_task):
+    model = graph("(int64[N, S] input_ids) => (float[N, S, 8] y) { y = Gather(table, input_ids) }", table=noise(50, 8))
+    engine = open_task(model, {"text": {"normalize": False}})
+    runner = Watched(engine, of_task=True)
+    expected = noise(50, 8)[[[2, 4, 6, 3], [2, 4, 7, 3]]].mean(1)
+    np.testing.assert_allclose(embeddings(engine, "a taxi", "a bird"), expected, atol=1e-6)
+    assert runner.shapes("input_ids") == [(2, 4)]
