@@ -13,7 +13,7 @@ DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check protos setup
+.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check protos docs setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
@@ -53,6 +53,9 @@ gpu-check:
 
 protos: setup
 	$(BIN)/python -m grpc_tools.protoc -I$(PROTOS) --descriptor_set_out=$(PROTOS)/descriptors.binpb --include_imports inference.proto
+
+docs: setup
+	$(BIN)/python docs/settings_table.py
 
 setup: $(VENV)/installed-dev
 
