@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -24,7 +23,7 @@ from benchmarks.works import Work
 from jitney.bench.tally import Tally
 from jitney_runtime.core.errors import JitneyError
 from tests.service.bench.stand_ins import EchoStatus, stand_in
-from tests.support.outside import ROOT
+from tests.support.outside import ROOT, tool
 
 
 def test_models_and_requests_are_seeded(tmp_path: Path) -> None:
@@ -121,8 +120,9 @@ def test_another_kind_of_file_is_not_overwritten(text: str, tmp_path: Path) -> N
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("wrk") or len(os.sched_getaffinity(0)) < 2, reason="needs wrk and two cores")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_comparison_runs_from_the_command_line(tmp_path: Path) -> None:
+    tool("wrk")
     flags = f"--works one-client --servers jitney fastapi --seconds 1 --rounds 1 --json {tmp_path / 'results.json'}"
     subprocess.run([sys.executable, "-m", "benchmarks", *flags.split()], cwd=ROOT, check=True)
     figures = results_file.read(tmp_path / "results.json")["one-client"].figures
@@ -132,8 +132,8 @@ def test_a_comparison_runs_from_the_command_line(tmp_path: Path) -> None:
     }
 
 
-@pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")
 def test_wrk_counts_only_200s() -> None:
+    tool("wrk")
     with stand_in(EchoStatus) as port:
         failing = wrk.run(f"http://127.0.0.1:{port}/", [b"503", b"302", b"0"], clients=1, seconds=1)
     assert failing.per_second == 0

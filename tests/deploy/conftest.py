@@ -4,12 +4,13 @@ import shutil
 import pytest
 
 from tests.deploy.images import Builder
+from tests.support.outside import missing
 
 
 @pytest.fixture(scope="session")
 def builder(tmp_path_factory):
     if os.geteuid() != 0:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("building the image needs root")
+        missing("building the image needs root")
     folder = tmp_path_factory.mktemp("images")
     try:
         builder = Builder(folder)

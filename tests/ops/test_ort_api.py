@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.outside import missing
+
 pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
@@ -17,8 +19,7 @@ HEADER = (HERE.parents[1] / "cuda_ops/csrc/glue/ort_api.h").read_text()
 def real_headers():
     folder = os.environ.get("JITNEY_TEST_ORT_INCLUDE")
     if not folder:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("set JITNEY_TEST_ORT_INCLUDE to the include folder of conda-forge's onnxruntime-cpp")
+        missing("set JITNEY_TEST_ORT_INCLUDE to the include folder of conda-forge's onnxruntime-cpp")
     found = list(Path(folder).rglob("onnxruntime_c_api.h"))
     assert found, f"no onnxruntime_c_api.h under {folder}"
     return found[0].parent
