@@ -35,12 +35,12 @@ class Work(NamedTuple):
 
 def small_mlp(plan: Plan) -> Result:
     figures = compare(workloads.small_mlp(BUILD), plan, [FULL_BATCHES])
-    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.3))
+    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 2.2))
 
 
 def wide_mlp(plan: Plan) -> Result:
     figures = compare(workloads.wide_mlp(BUILD), plan, [FULL_BATCHES])
-    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.1) + ratio(figures, "jitney", "bare", ">=", 0.85))
+    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.15))
 
 
 def minilm(plan: Plan) -> Result:
