@@ -29,12 +29,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def executable(text: str) -> Path:
+    if not (found := shutil.which(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a program; name one such as OTHER/.venv/bin/jitney")
+    return Path(found).absolute()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     works_help = "%(choices)s (default: all but soak; with none, --json is only shown and drawn)"
     add("--works", nargs="*", choices=WORKS, default=DEFAULT_WORKS, metavar="WORK", help=works_help)
     add("--servers", nargs="+", choices=SERVERS, default=SERVERS, metavar="SERVER", help="%(choices)s (default: all)")
+    add("--baseline", type=executable, metavar="PROGRAM", help="another checkout's jitney, to time as one more server")
     add("--seconds", type=positive, default=2, help="of each timed run, twice that for MiniLM (default: %(default)s)")
     add("--rounds", type=positive, default=3, help="timed runs of each server (default: %(default)s)")
     add("--overload-seconds", type=positive, default=10, help="of each overload run (default: %(default)s)")
@@ -102,7 +109,16 @@ def run_all(works: list[str], plan: Plan, json_file: Path, plot_file: Path | Non
 def main() -> None:
     arguments = parse_arguments()
     servers = list(dict.fromkeys(arguments.servers))
-    plan = Plan(servers, arguments.seconds, arguments.rounds, arguments.overload_seconds, arguments.soak_seconds)
+    if arguments.baseline:
+        servers.insert(1, "baseline")
+    plan = Plan(
+        servers,
+        arguments.seconds,
+        arguments.rounds,
+        arguments.overload_seconds,
+        arguments.soak_seconds,
+        arguments.baseline,
+    )
     if arguments.plot:
         check_plot(arguments.plot)
     if arguments.works:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from benchmarks import servers, wrk
 from benchmarks.bare import Bare
@@ -31,6 +32,7 @@ class Plan:
     rounds: int
     overload_seconds: int
     soak_seconds: int
+    baseline: Path | None = None  # another checkout's `jitney` program
 
     def only(self, *names: str) -> "Plan":
         return replace(self, servers=[name for name in self.servers if name in names])
@@ -53,7 +55,8 @@ def compare(
     settings = {peer: best_settings(peer, workload, candidates, slowness, cores) for peer in peers}
     for name, figure in figures.items():
         figure.note = f"batch of {bare.batch_size}" if name == "bare" else str(settings.get(name, ""))
-    with all_started([name for name in plan.servers if name != "bare"], workload, settings, clients, cores) as started:
+    names = [name for name in plan.servers if name != "bare"]
+    with all_started(names, workload, settings, clients, cores, plan.baseline) as started:
         for name in turns(plan.servers, plan.rounds):
             if name == "bare":
                 figures[name].runs.append(bare.per_second(bare.batch_size, plan.seconds))
@@ -93,20 +96,24 @@ def all_started(
     settings: Mapping[str, PeerSettings],
     clients: int = CLIENTS,
     cores: Sequence[int] = ONE_CORE,
+    baseline: Path | None = None,
 ) -> Iterator[dict[str, Server]]:
     bare, started = Bare(workload), {}
     with ExitStack() as stack:
         for name in names:
-            started[name] = stack.enter_context(start(name, workload, settings.get(name, NO_BATCHES), cores))
+            started[name] = stack.enter_context(start(name, workload, settings.get(name, NO_BATCHES), cores, baseline))
             check_and_warm_up(started[name], workload, bare, clients)
         yield started
 
 
 def start(
-    name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int]
+    name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int], baseline: Path | None = None
 ) -> AbstractContextManager[Server]:
     if name == "jitney":
         return servers.jitney(workload.model, cores=cores)
+    if name == "baseline":
+        assert baseline is not None
+        return servers.jitney(workload.model, cores=cores, name=name, program=baseline)
     if name == "fastapi":
         return servers.fastapi(workload)
     return {"mosec": servers.mosec, "triton": servers.triton}[name](workload, settings, cores)

@@ -28,7 +28,7 @@ def draw(results: dict[str, Result], path: Path) -> None:
 
 
 def color_of(name: str) -> str:
-    if name in PEERS:
+    if name in (*PEERS, "baseline"):
         return THEIRS
     return BARE if name == "bare" else OURS
 

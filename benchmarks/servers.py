@@ -25,6 +25,7 @@ from jitney_runtime.core.datatypes import BY_NAME
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 180
+JITNEY = Path(sys.executable).with_name("jitney")
 
 
 class ServerError(Exception):
@@ -103,10 +104,12 @@ def read_outputs(reply: httpx.Response) -> Tensors:
 
 
 @contextmanager
-def jitney(*models: Path, cores: Sequence[int] = ONE_CORE) -> Iterator[Server]:
+def jitney(
+    *models: Path, cores: Sequence[int] = ONE_CORE, name: str = "jitney", program: Path = JITNEY
+) -> Iterator[Server]:
     port = free_port()
-    command: Command = [Path(sys.executable).with_name("jitney"), "serve", *models, "--port", port]
-    with serving("jitney", command, port, "/v2/health/ready", cores) as server:
+    command: Command = [program, "serve", *models, "--port", port]
+    with serving(name, command, port, "/v2/health/ready", cores) as server:
         yield server
 
 

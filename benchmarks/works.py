@@ -35,18 +35,24 @@ class Work(NamedTuple):
 
 def small_mlp(plan: Plan) -> Result:
     figures = compare(workloads.small_mlp(BUILD), plan, [FULL_BATCHES])
-    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 2.2))
+    return Result(
+        figures, ratio(figures, "jitney", "mosec", ">=", 2.2) + ratio(figures, "jitney", "baseline", ">=", 1.0)
+    )
 
 
 def wide_mlp(plan: Plan) -> Result:
     figures = compare(workloads.wide_mlp(BUILD), plan, [FULL_BATCHES])
-    return Result(figures, ratio(figures, "jitney", "mosec", ">=", 1.15))
+    return Result(
+        figures, ratio(figures, "jitney", "mosec", ">=", 1.15) + ratio(figures, "jitney", "baseline", ">=", 1.0)
+    )
 
 
 def minilm(plan: Plan) -> Result:
     # Long enough to go through every length more than once.
     figures = compare(workloads.minilm(BUILD), replace(plan, seconds=2 * plan.seconds), [FULL_BATCHES])
-    return Result(figures, ratio(figures, "jitney", "bare", ">=", 1.15))
+    return Result(
+        figures, ratio(figures, "jitney", "bare", ">=", 1.15) + ratio(figures, "jitney", "baseline", ">=", 1.0)
+    )
 
 
 def resnet50(plan: Plan) -> Result:
@@ -56,12 +62,16 @@ def resnet50(plan: Plan) -> Result:
 
 def large_json(plan: Plan) -> Result:
     figures = compare(workloads.channel_means(BUILD), plan, PICTURE_SETTINGS)
-    return Result(figures, ratio(figures, "jitney", "triton", ">=", 1.5))
+    return Result(
+        figures, ratio(figures, "jitney", "triton", ">=", 1.5) + ratio(figures, "jitney", "baseline", ">=", 1.0)
+    )
 
 
 def one_client(plan: Plan) -> Result:
     figures = compare(workloads.small_mlp(BUILD), plan, [NO_BATCHES], clients=1)
-    return Result(figures, ratio(figures, "jitney", "triton", "<=", 1.0))
+    return Result(
+        figures, ratio(figures, "jitney", "triton", "<=", 1.0) + ratio(figures, "jitney", "baseline", "<=", 1.0)
+    )
 
 
 def shared_cores(workload: Workload, plan: Plan) -> Result:
@@ -71,7 +81,7 @@ def shared_cores(workload: Workload, plan: Plan) -> Result:
 
 
 # Bare onnxruntime is a yardstick only where the model is most of the cost.
-SERVERS_ONLY = ("jitney", *PEERS)
+SERVERS_ONLY = ("jitney", "baseline", *PEERS)
 BATCHING_SERVERS = ("jitney", *TUNED_PEERS)
 WORKS = {
     "small-mlp": Work(small_mlp, SERVERS_ONLY),

@@ -124,10 +124,14 @@ def test_another_kind_of_file_is_not_overwritten(text: str, tmp_path: Path) -> N
 def test_a_comparison_runs_from_the_command_line(tmp_path: Path) -> None:
     tool("wrk")
     flags = f"--works one-client --servers jitney fastapi --seconds 1 --rounds 1 --json {tmp_path / 'results.json'}"
-    subprocess.run([sys.executable, "-m", "benchmarks", *flags.split()], cwd=ROOT, check=True)
-    figures = results_file.read(tmp_path / "results.json")["one-client"].figures
-    assert {name: (len(each.runs), each.errors) for name, each in figures.items()} == {
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks", *flags.split(), "--baseline", servers.JITNEY], cwd=ROOT, check=True
+    )
+    result = results_file.read(tmp_path / "results.json")["one-client"]
+    assert [target.name for target in result.targets] == ["jitney / baseline"]
+    assert {name: (len(each.runs), each.errors) for name, each in result.figures.items()} == {
         "jitney": (1, ""),
+        "baseline": (1, ""),
         "fastapi": (1, ""),
     }
 
