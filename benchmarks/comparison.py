@@ -66,6 +66,18 @@ def compare(
     return figures
 
 
+def throughputs(cases: Mapping[str, tuple[Server, Workload]], plan: Plan) -> dict[str, Figure]:
+    """Requests a second for servers that are already running, each with its own workload."""
+    figures = {name: Figure("req/s") for name in cases}
+    for server, workload in cases.values():
+        check_and_warm_up(server, workload, Bare(workload), CLIENTS)
+    for name in turns(list(cases), plan.rounds):
+        server, workload = cases[name]
+        run = load(server, workload, CLIENTS, plan.seconds)
+        figures[name].add(run.per_second, run)
+    return figures
+
+
 def turns(names: list[str], rounds: int) -> Iterator[str]:
     """Reverses every other round, so that a drift in the machine's speed favours no server."""
     for number in range(rounds):

@@ -6,10 +6,9 @@ import onnx
 from onnx import helper
 
 from benchmarks import servers, workloads
-from benchmarks.bare import Bare
-from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load, turns
+from benchmarks.comparison import Plan, throughputs
 from benchmarks.paths import BUILD
-from benchmarks.results import Figure, Result, ratio
+from benchmarks.results import Result, ratio
 
 STEPS = "pipeline:\n- {model: first, outputs: {y: between}}\n- {model: second, inputs: {x: between}}\n"
 
@@ -21,14 +20,8 @@ def pipeline(plan: Plan) -> Result:
     (folder / workload.model.stem / "model.yaml").write_text(STEPS)
     shutil.copy(workload.model, folder / "second.onnx")
     onnx.save(_passing_its_input_on(onnx.load(workload.model)), folder / "first.onnx")
-    figures = {"one model": Figure("req/s"), "two steps": Figure("req/s")}
     with servers.jitney(workload.model) as alone, servers.jitney(folder) as chained:
-        started = dict(zip(figures, (alone, chained), strict=True))
-        for server in started.values():
-            check_and_warm_up(server, workload, Bare(workload), CLIENTS)
-        for name in turns(list(figures), plan.rounds):
-            run = load(started[name], workload, CLIENTS, plan.seconds)
-            figures[name].add(run.per_second, run)
+        figures = throughputs({"one model": (alone, workload), "two steps": (chained, workload)}, plan)
     return Result(figures, ratio(figures, "two steps", "one model", ">=", 0.333))
 
 

@@ -83,7 +83,10 @@ class Server:
 def difference(reply: httpx.Response, answer: Tensors) -> str:
     if reply.status_code != 200:
         return f"status {reply.status_code}, {reply.text}"
-    outputs = read_outputs(reply)
+    return mismatch(read_outputs(reply), answer)
+
+
+def mismatch(outputs: Tensors, answer: Tensors) -> str:
     for name, array in answer.items():
         if name not in outputs or outputs[name].shape != array.shape:
             return f'no output "{name}" of shape {list(array.shape)}'
@@ -94,8 +97,11 @@ def difference(reply: httpx.Response, answer: Tensors) -> str:
 
 def read_outputs(reply: httpx.Response) -> Tensors:
     offset = int(reply.headers.get("Inference-Header-Content-Length", len(reply.content)))
+    document = json.loads(reply.content[:offset])
+    if "predictions" in document:  # which does not name a lone output
+        return {"y": np.array(document["predictions"])}
     outputs = {}
-    for output in json.loads(reply.content[:offset])["outputs"]:
+    for output in document["outputs"]:
         if (values := output.get("data")) is None:
             start, offset = offset, offset + output["parameters"]["binary_data_size"]
             values = np.frombuffer(reply.content[start:offset], BY_NAME[output["datatype"]].dtype)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -30,13 +31,18 @@ class Workload:
     requests: list[Tensors]
     binary: bool = False
     is_quick: bool = False  # answered faster than one core of Python can ask
+    protocol: Literal["v2", "predict"] = "v2"
 
     @property
     def infer_path(self) -> str:
+        if self.protocol == "predict":
+            return f"/v1/models/{self.model.stem}:predict"
         return f"/v2/models/{self.model.stem}/infer"
 
     @cached_property
     def bodies(self) -> list[Body]:
+        if self.protocol == "predict":
+            return [Body(as_instances(request)) for request in self.requests]
         texts = [as_json(request) for request in self.requests]
         return [wire.encode(orjson.loads(text), binary=True) if self.binary else Body(text) for text in texts]
 
@@ -47,6 +53,16 @@ def as_json(request: Tensors) -> bytes:
         for name, array in request.items()
     ]
     return orjson.dumps({"inputs": inputs}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def as_instances(request: Tensors) -> bytes:
+    """The rows of a lone input, or records of columns that each hold one value a row."""
+    if len(request) == 1:
+        [rows] = request.values()
+        return orjson.dumps({"instances": rows}, option=orjson.OPT_SERIALIZE_NUMPY)
+    columns = [array.ravel() for array in request.values()]
+    records = [dict(zip(request, values, strict=True)) for values in zip(*columns, strict=True)]
+    return orjson.dumps({"instances": records}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def small_mlp(folder: Path) -> Workload:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks import scaling, workloads
-from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare
+from benchmarks import scaling, servers, workloads
+from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
 from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
@@ -74,6 +74,14 @@ def one_client(plan: Plan) -> Result:
     )
 
 
+def predict(plan: Plan) -> Result:
+    tensors = workloads.small_mlp(BUILD)
+    instances = replace(tensors, protocol="predict")
+    with servers.jitney(tensors.model) as server:
+        figures = throughputs({"/v2": (server, tensors), ":predict": (server, instances)}, plan)
+    return Result(figures, ratio(figures, ":predict", "/v2", ">=", 0.8))
+
+
 def shared_cores(workload: Workload, plan: Plan) -> Result:
     """The server and the load may each use both cores. It has no target."""
     with pinned(*BOTH_CORES):
@@ -90,6 +98,7 @@ WORKS = {
     "resnet50": Work(resnet50, ("jitney", "triton", "bare")),  # the other peers have no binary tensors
     "large-json": Work(large_json, SERVERS_ONLY),
     "one-client": Work(one_client, SERVERS_ONLY),
+    "predict": Work(predict),
     "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
     "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
     "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
