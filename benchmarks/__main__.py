@@ -53,10 +53,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def check_machine() -> None:
+def check_machine(works: list[str]) -> None:
     if LOAD_CORE == SERVER_CORE:
         raise JitneyError("the benchmark needs two cores: one for the server and one for the load")
-    for program, package in {"wrk": "wrk", "setpriv": "util-linux"}.items():
+    packages = {"wrk": "wrk", "setpriv": "util-linux"}
+    if "grpc" in works:
+        packages["h2load"] = "nghttp2-client"
+    for program, package in packages.items():
         if not shutil.which(program):
             raise JitneyError(f"the benchmark needs {program}; install the {package} package")
 
@@ -122,7 +125,7 @@ def main() -> None:
     if arguments.plot:
         check_plot(arguments.plot)
     if arguments.works:
-        check_machine()
+        check_machine(arguments.works)
     elif not arguments.json.exists():
         raise JitneyError("name some works, or a file of earlier results with --json")
     prepare_process()

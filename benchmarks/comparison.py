@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks import servers, wrk
+from benchmarks import grpc_calls, servers, wrk
 from benchmarks.bare import Bare
 from benchmarks.processes import ONE_CORE, wait_until_idle
 from benchmarks.results import ClosedLoop, Figure
@@ -122,7 +122,7 @@ def start(
     name: str, workload: Workload, settings: PeerSettings, cores: Sequence[int], baseline: Path | None = None
 ) -> AbstractContextManager[Server]:
     if name == "jitney":
-        return servers.jitney(workload.model, cores=cores)
+        return servers.jitney(workload.model, cores=cores, grpc=workload.protocol == "grpc")
     if name == "baseline":
         assert baseline is not None
         return servers.jitney(workload.model, cores=cores, name=name, program=baseline)
@@ -138,6 +138,8 @@ def check_and_warm_up(server: Server, workload: Workload, bare: Bare, clients: i
 
 def load(server: Server, workload: Workload, clients: int, seconds: int) -> ClosedLoop:
     """wrk abandons what is in flight at the end. For a slow model that is much of the run, so it gets our own load."""
+    if workload.protocol == "grpc":
+        return grpc_load(server, workload, clients, seconds)
     endpoint = server.endpoint(workload)
     if workload.is_quick:
         run = wrk.run(endpoint.url, [body.data for body in workload.bodies], clients, seconds)
@@ -148,3 +150,16 @@ def load(server: Server, workload: Workload, clients: int, seconds: int) -> Clos
     return ClosedLoop(
         completed, tally.per_second, median_ms, tally.statuses.total(), tally.unanswered, tally.busy_share
     )
+
+
+def grpc_load(server: Server, workload: Workload, clients: int, seconds: int) -> ClosedLoop:
+    """h2load sends one message again and again, and cannot see gRPC's errors. The server's own count shows them."""
+    before = server.successes(workload)
+    run = grpc_calls.run(
+        server.grpc_address, grpc_calls.encode(workload.model.stem, workload.requests[0]), clients, seconds
+    )
+    wait_until_idle(server.pid)
+    # The server may also have finished the calls that were abandoned at the end.
+    completed = min(run.completed, server.successes(workload) - before)
+    failed = run.non_200 + run.completed - completed
+    return replace(run, completed=completed, per_second=completed / seconds, non_200=failed)

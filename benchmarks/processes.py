@@ -1,6 +1,7 @@
 """Pinning, starting, measuring and stopping a process with all its children."""
 
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -60,6 +61,11 @@ def resident_mb(pid: int) -> float:
 
 def cpu_seconds(pid: int) -> float:
     return sum(times.user + times.system for times in (process.cpu_times() for process in family(pid)))
+
+
+def finished_children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def wait_until_idle(pid: int) -> None:

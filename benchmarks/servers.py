@@ -7,14 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
 
+from benchmarks import grpc_calls
 from benchmarks.environments import peer_python
 from benchmarks.paths import BUILD
 from benchmarks.peers.session import Tensors
@@ -63,21 +64,39 @@ class Server:
     pid: int
     port: int
     ready_seconds: float
+    grpc_address: str = ""
 
     def endpoint(self, workload: Workload) -> Endpoint:
         return Endpoint(HOST, self.port, workload.infer_path)
 
     def check(self, workload: Workload, answers: list[Tensors]) -> None:
         """Sends the requests together, so that answers swapped within a batch would show."""
-        url, bodies = self.endpoint(workload).url, workload.bodies[: len(answers)]
+        if workload.protocol == "grpc":
+            outputs = grpc_calls.ask(self.grpc_address, workload.model.stem, workload.requests[: len(answers)])
+            faults = map(mismatch, outputs, answers)
+        else:
+            faults = map(difference, self.post(workload, len(answers)), answers)
+        for fault in faults:
+            if fault:
+                raise ServerError(f"{self.name} does not match onnxruntime: {fault}")
+
+    def post(self, workload: Workload, count: int) -> list[httpx.Response]:
+        url, bodies = self.endpoint(workload).url, workload.bodies[:count]
         with (
             httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False) as client,
             ThreadPoolExecutor(len(bodies)) as pool,
         ):
-            replies = list(pool.map(lambda body: client.post(url, content=body.data, headers=body.headers), bodies))
-        for reply, answer in zip(replies, answers, strict=True):
-            if fault := difference(reply, answer):
-                raise ServerError(f"{self.name} does not match onnxruntime: {fault}")
+            return list(pool.map(lambda body: client.post(url, content=body.data, headers=body.headers), bodies))
+
+    def statistics(self, workload: Workload) -> Any:
+        """The model's, in Triton's form."""
+        status, reply = Endpoint(HOST, self.port, f"/v2/models/{workload.model.stem}/stats").ask()
+        if status != 200:
+            raise ServerError(f"{self.name} gave no statistics: status {status}, {reply.decode()}")
+        return json.loads(reply)["model_stats"][0]
+
+    def successes(self, workload: Workload) -> int:
+        return int(self.statistics(workload)["inference_stats"]["success"]["count"])
 
 
 def difference(reply: httpx.Response, answer: Tensors) -> str:
@@ -111,12 +130,14 @@ def read_outputs(reply: httpx.Response) -> Tensors:
 
 @contextmanager
 def jitney(
-    *models: Path, cores: Sequence[int] = ONE_CORE, name: str = "jitney", program: Path = JITNEY
+    *models: Path, cores: Sequence[int] = ONE_CORE, name: str = "jitney", program: Path = JITNEY, grpc: bool = False
 ) -> Iterator[Server]:
-    port = free_port()
+    port, grpc_port = free_port(), free_port()
     command: Command = [program, "serve", *models, "--port", port]
+    if grpc:
+        command = [*command, "--grpc-port", grpc_port]
     with serving(name, command, port, "/v2/health/ready", cores) as server:
-        yield server
+        yield replace(server, grpc_address=f"{HOST}:{grpc_port}") if grpc else server
 
 
 @contextmanager
@@ -132,16 +153,17 @@ def mosec(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> I
 
 @contextmanager
 def triton(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> Iterator[Server]:
-    port = free_port()
+    port, grpc_port, grpc = free_port(), free_port(), workload.protocol == "grpc"
     with TemporaryDirectory() as scratch:
         command: Command = [
             *settings.command("triton", workload.model, scratch),
             *(f"--http-address={HOST}", f"--http-port={port}", f"--http-thread-count={len(cores)}"),
-            *("--allow-grpc=false", "--allow-gpu-metrics=false"),
+            *(f"--allow-grpc={str(grpc).lower()}", f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"),
+            "--allow-gpu-metrics=false",
             *(f"--metrics-address={HOST}", f"--metrics-port={free_port()}", "--log-info=false"),
         ]
         with serving("triton", command, port, "/v2/health/ready", cores) as server:
-            yield server
+            yield replace(server, grpc_address=f"{HOST}:{grpc_port}") if grpc else server
 
 
 @contextmanager

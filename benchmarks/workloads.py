@@ -31,7 +31,7 @@ class Workload:
     requests: list[Tensors]
     binary: bool = False
     is_quick: bool = False  # answered faster than one core of Python can ask
-    protocol: Literal["v2", "predict"] = "v2"
+    protocol: Literal["v2", "predict", "grpc"] = "v2"
 
     @property
     def infer_path(self) -> str:
@@ -41,6 +41,7 @@ class Workload:
 
     @cached_property
     def bodies(self) -> list[Body]:
+        """For HTTP, which a server with gRPC also speaks."""
         if self.protocol == "predict":
             return [Body(as_instances(request)) for request in self.requests]
         texts = [as_json(request) for request in self.requests]

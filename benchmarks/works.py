@@ -82,6 +82,12 @@ def predict(plan: Plan) -> Result:
     return Result(figures, ratio(figures, ":predict", "/v2", ">=", 0.8))
 
 
+def grpc(plan: Plan) -> Result:
+    workload = replace(workloads.small_mlp(BUILD), protocol="grpc")
+    figures = compare(workload, plan, [FULL_BATCHES, FULL_BATCHES._replace(max_rows=CLIENTS // 2)])
+    return Result(figures, ratio(figures, "jitney", "triton", ">=", 1.0))
+
+
 def shared_cores(workload: Workload, plan: Plan) -> Result:
     """The server and the load may each use both cores. It has no target."""
     with pinned(*BOTH_CORES):
@@ -99,6 +105,7 @@ WORKS = {
     "large-json": Work(large_json, SERVERS_ONLY),
     "one-client": Work(one_client, SERVERS_ONLY),
     "predict": Work(predict),
+    "grpc": Work(grpc, ("jitney", "triton")),
     "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
     "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
     "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),

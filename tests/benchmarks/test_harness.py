@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -16,7 +17,7 @@ import pytest
 from benchmarks import __main__ as harness
 from benchmarks import processes, report, results_file, servers, tail_latency, workloads, wrk
 from benchmarks.bare import Bare
-from benchmarks.comparison import Plan, turns
+from benchmarks.comparison import Plan, load, turns
 from benchmarks.peers.json_model import JsonModel
 from benchmarks.results import ClosedLoop, Figure, Result, ratio
 from benchmarks.works import Work
@@ -143,6 +144,22 @@ def test_wrk_counts_only_200s() -> None:
     assert failing.per_second == 0
     assert failing.non_200 > 0
     assert failing.socket_errors > 0
+
+
+@pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
+def test_grpc_answers_are_checked_and_only_successes_count(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(servers, "BUILD", tmp_path)
+    good = replace(workloads.small_mlp(tmp_path), protocol="grpc")
+    bad = replace(good, requests=[{"x": np.zeros((1, 3), np.float32)}])
+    answers = [Bare(good).answer(request) for request in good.requests[:2]]
+    with servers.jitney(good.model, grpc=True) as server:
+        server.check(good, answers)
+        with pytest.raises(servers.ServerError, match="is off"):
+            server.check(good, answers[::-1])
+        served, refused = load(server, good, clients=2, seconds=1), load(server, bad, clients=2, seconds=1)
+    assert (served.non_200, served.socket_errors, refused.completed) == (0, 0, 0)
+    assert served.completed > 0
+    assert refused.non_200 > 0
 
 
 def test_children_are_pinned_and_do_not_outlive_an_error(tmp_path: Path) -> None:
