@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import httpx
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import grpc_calls
 from benchmarks.environments import peer_python
@@ -88,15 +89,23 @@ class Server:
         ):
             return list(pool.map(lambda body: client.post(url, content=body.data, headers=body.headers), bodies))
 
-    def statistics(self, workload: Workload) -> Any:
-        """The model's, in Triton's form."""
-        status, reply = Endpoint(HOST, self.port, f"/v2/models/{workload.model.stem}/stats").ask()
+    def get(self, path: str) -> str:
+        status, reply = Endpoint(HOST, self.port, path).ask()
         if status != 200:
-            raise ServerError(f"{self.name} gave no statistics: status {status}, {reply.decode()}")
-        return json.loads(reply)["model_stats"][0]
+            raise ServerError(f"{self.name} answered {path} with status {status}, {reply.decode()}")
+        return reply.decode()
 
     def successes(self, workload: Workload) -> int:
-        return int(self.statistics(workload)["inference_stats"]["success"]["count"])
+        [statistics] = json.loads(self.get(f"/v2/models/{workload.model.stem}/stats"))["model_stats"]
+        return int(statistics["inference_stats"]["success"]["count"])
+
+    def metric(self, name: str) -> float:
+        """The sum over all its labels."""
+        families = text_string_to_metric_families(self.get("/metrics"))
+        values = [sample.value for family in families for sample in family.samples if sample.name == name]
+        if not values:
+            raise ServerError(f"{self.name} has no metric {name}")
+        return sum(values)
 
 
 def difference(reply: httpx.Response, answer: Tensors) -> str:
@@ -130,10 +139,17 @@ def read_outputs(reply: httpx.Response) -> Tensors:
 
 @contextmanager
 def jitney(
-    *models: Path, cores: Sequence[int] = ONE_CORE, name: str = "jitney", program: Path = JITNEY, grpc: bool = False
+    *models: Path,
+    cores: Sequence[int] = ONE_CORE,
+    name: str = "jitney",
+    program: Path = JITNEY,
+    grpc: bool = False,
+    workers: int | None = None,
 ) -> Iterator[Server]:
     port, grpc_port = free_port(), free_port()
     command: Command = [program, "serve", *models, "--port", port]
+    if workers is not None:
+        command = [*command, "--workers", workers]
     if grpc:
         command = [*command, "--grpc-port", grpc_port]
     with serving(name, command, port, "/v2/health/ready", cores) as server:

@@ -1,4 +1,4 @@
-"""The models, and the one-row requests that every server gets."""
+"""The models, and the requests that every server gets."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from jitney.bench.endpoint import Body
 REQUEST_COUNT = 256
 PICTURE_COUNT = 8
 PICTURE_SHAPE = (3, 224, 224)
+TABLE_COUNT, TABLE_ROWS, TABLE_COLUMNS = 16, 256, 8
 DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
 
@@ -105,10 +106,30 @@ def channel_means(folder: Path, shape: tuple[int, int, int] = PICTURE_SHAPE) -> 
     return Workload(path, noise(np.random.default_rng(0), shape, PICTURE_COUNT))
 
 
-def save(path: Path, nodes: list[NodeProto], weights: list[TensorProto], row: Sequence[int], outputs: int) -> None:
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", *row])
+def records(folder: Path) -> Workload:
+    """A linear model of named columns, and requests of many records, which cost far more to decode than to run."""
+    path, rng = folder / "records.onnx", np.random.default_rng(0)
+    names = [f"column{number}" for number in range(TABLE_COLUMNS)]
+    nodes = [helper.make_node("Concat", names, ["x"], axis=1), helper.make_node("MatMul", ["x", "matrix"], ["y"])]
+    matrix = numpy_helper.from_array(rng.standard_normal((TABLE_COLUMNS, 1), np.float32), "matrix")
+    save(path, nodes, [matrix], [1], 1, names)
+    tables: list[Tensors] = [
+        {name: rng.standard_normal((TABLE_ROWS, 1), np.float32) for name in names} for _ in range(TABLE_COUNT)
+    ]
+    return Workload(path, tables, protocol="predict")
+
+
+def save(
+    path: Path,
+    nodes: list[NodeProto],
+    weights: list[TensorProto],
+    row: Sequence[int],
+    outputs: int,
+    names: Sequence[str] = ("x",),
+) -> None:
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *row]) for name in names]
     y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", outputs])
-    graph = helper.make_graph(nodes, path.stem, [x], [y], weights)
+    graph = helper.make_graph(nodes, path.stem, inputs, [y], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10), path)
 
 

@@ -15,6 +15,7 @@ from benchmarks.results import PEERS, Result, ratio
 from benchmarks.servers import PeerSettings
 from benchmarks.soak import soak
 from benchmarks.tail_latency import tail_latency
+from benchmarks.workers import front_cost, two_workers
 from benchmarks.workloads import Workload
 
 # A large batch of large tensors falls out of the cache.
@@ -110,6 +111,8 @@ WORKS = {
     "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
     "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
     "shared-wide-mlp": Work(lambda plan: shared_cores(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
+    "workers": Work(two_workers),
+    "front-cost": Work(front_cost),
     "scale-clients": Work(scaling.clients),
     "scale-body": Work(scaling.body_size),
     "scale-models": Work(scaling.models),

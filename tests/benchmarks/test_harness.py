@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from benchmarks import __main__ as harness
-from benchmarks import processes, report, results_file, servers, tail_latency, workloads, wrk
+from benchmarks import processes, report, results_file, servers, tail_latency, workers, workloads, wrk
 from benchmarks.bare import Bare
 from benchmarks.comparison import Plan, load, turns
 from benchmarks.peers.json_model import JsonModel
@@ -172,6 +172,16 @@ def test_children_are_pinned_and_do_not_outlive_an_error(tmp_path: Path) -> None
     assert cores == [{processes.SERVER_CORE}] * 2
     _, alive = psutil.wait_procs(family, timeout=2)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_child_is_found_by_its_last_word(tmp_path: Path) -> None:
+    command = ["sh", "-c", "sleep 600 & sleep 601 & wait", "600"]
+    with processes.running(command, processes.ONE_CORE, tmp_path / "log") as shell:
+        while [process.name() for process in processes.family(shell.pid)].count("sleep") < 2:
+            time.sleep(0.01)
+        assert workers.child(shell.pid, "600").cmdline() == ["sleep", "600"]
+        with pytest.raises(servers.ServerError, match='"engine", and has 0'):
+            workers.child(shell.pid, "engine")
 
 
 def test_a_server_that_dies_is_reported_with_its_log(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
