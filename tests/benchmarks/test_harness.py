@@ -146,8 +146,8 @@ def test_wrk_counts_only_200s() -> None:
     assert failing.socket_errors > 0
 
 
-@pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
 def test_grpc_answers_are_checked_and_only_successes_count(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    tool("h2load")
     monkeypatch.setattr(servers, "BUILD", tmp_path)
     good = replace(workloads.small_mlp(tmp_path), protocol="grpc")
     bad = replace(good, requests=[{"x": np.zeros((1, 3), np.float32)}])
