@@ -22,6 +22,9 @@ def folder(tmp_path_factory):
     save(folder / "other axis", bert(mask="none", softmax_axis=-2), SMALL)
     save(folder / "opset 22", graph(CONVOLUTION, 22, k=noise(3, 3, 3, 3)), SMALL)
     save(folder / "no kernel", graph("(float[N, 2] x) => (float[N, 2] y) { y = ai.onnx.ml.Binarizer(x) }"), SMALL)
+    # The size of its table depends on the values.
+    found = "{ kept = Compress(x, keep)  y = Gather(kept, i) }"
+    save(folder / "unchecked", graph(f"(float[N] x, bool[N] keep, int64[M] i) => (float[M] y) {found}"))
     quantised = save(folder / "int8", graphs.resnet(), SMALL | {"precision": "int8"})
     (quantised / "samples").mkdir()
     np.savez(quantised / "samples" / "1.npz", x=noise(4, 3, 6, 6))
@@ -80,3 +83,8 @@ def test_graphs_are_refused_with_the_nodes_that_prevent_them(new_standin, folder
     arguments = ("inspect", folder / "no kernel", "--json", "--device", "cuda", "--set", "cuda_graphs=true")
     result = new_standin(zeros=True).run("-m", "jitney", *arguments)
     assert 'run on the CPU: Binarizer "y"' in json.loads(result.stdout)["models"][0]["error"]
+
+
+def test_a_lookup_that_cannot_be_checked_gets_a_note(inspected):
+    note = 'the indices of Gather node "y" cannot be checked, and on a GPU a bad one gives no error'
+    assert note in inspected["unchecked"]["notes"]

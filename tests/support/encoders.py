@@ -1,6 +1,9 @@
 """A small BERT, in each of the ways that exporters spell one."""
 
+import copy
+
 import numpy as np
+from onnx import TensorProto, helper
 
 from tests.support.graphs import graph, noise
 
@@ -23,6 +26,15 @@ MASKS = {
         "Add({}, bias)",
     ),
     "chosen": ("is_hidden = Equal(mask4, zero)", "Where(is_hidden, lowest, {})"),
+    # As Transformers 5 does: each row's place in the flattened mask, counted from the shape of a layer's output.
+    "gathered": (
+        """sizes = Shape(x0)  row_count = Gather(sizes, zero)  column_count = Gather(sizes, one)
+        rows = Range(zero, row_count, one)  columns = Range(zero, column_count, one)
+        mask_shape = Shape(attention_mask)  stride = Gather(mask_shape, one)  starts = Mul(rows, stride)
+        starts2 = Unsqueeze(starts, at1)  at = Add(starts2, columns)  flat = Reshape(attention_mask, rest)
+        picked = Gather(flat, at)  picked4 = Unsqueeze(picked, at12)  is_hidden = Equal(picked4, zero)""",
+        "Where(is_hidden, lowest, {})",
+    ),
     "none": ("", "Identity({})"),
 }
 
@@ -62,7 +74,34 @@ def bert(positions="sliced", mask="added", scaled="scores", layers=2, softmax_ax
     text = f"""(int64[N, S] input_ids, int64[N, S] attention_mask) => (float[N, S, {WIDTH}] hidden)
         {{ {nodes}  hidden = Identity(x{layers}) }}"""
     small = {"zero": 0, "one": 1, "at0": [0], "at1": [1], "at12": [1, 2], "unit": 1.0, "lowest": -3.4028235e38}
-    return graph(text, heads=[HEADS, WIDTH // HEADS], width=[WIDTH], **small, **weights)
+    return graph(text, heads=[HEADS, WIDTH // HEADS], width=[WIDTH], rest=[-1], **small, **weights)
+
+
+def spliced(model, tensor, nodes, **weights):
+    """Puts in `nodes`, which make `tensor` from its old value, `before`."""
+    old, added = list(model.graph.node), graph(f"() => () {{ {nodes} }}", **weights).graph
+    position = next(position for position, node in enumerate(old) if tensor in node.output)
+    old[position].output[0] = "before"
+    ordered = [copy.copy(node) for node in (*old[: position + 1], *added.node, *old[position + 1 :])]
+    del model.graph.node[:]
+    model.graph.node.extend(ordered)
+    model.graph.initializer.extend(added.initializer)
+    return model
+
+
+# Each gives the hidden state of the token that the input `position` names, as exporters spell that.
+PICKING = {
+    "elements": """wanted = Concat<axis = 0>(n1, at1, width)  column = Unsqueeze(position, at1)
+        spread = Expand(column, wanted)  hidden = GatherElements<axis = 1>(before, spread)""",
+    "tuples": "column = Unsqueeze(position, at1)  hidden = GatherND<batch_dims = 1>(before, column)",
+}
+
+
+def picking_bert(way):
+    model = spliced(bert(layers=1), "hidden", PICKING[way])
+    model.graph.input.append(helper.make_tensor_value_info("position", TensorProto.INT64, ["N", 1]))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("hidden", TensorProto.FLOAT, ["N", 1, WIDTH]))
+    return model
 
 
 def tokens(rows, length, seed=0):

@@ -58,6 +58,8 @@ def _infer(
         with contextlib.suppress(LoadError), using_tools("inference failed"):
             from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
+            # It visits only the nodes that lead to an output.
+            skeleton.graph.output.extend(ValueInfoProto(name=value.name) for value in graph.output)
             light = SymbolicShapeInference.infer_shapes(skeleton, auto_merge=True).graph
     else:
         with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):

@@ -10,7 +10,7 @@ from jitney_runtime.core.signature import Signature
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.indices import LOOKUPS, direct_indices
 from jitney_runtime.graph.nodes import attribute, constants, nodes_on_values, reached_by
-from jitney_runtime.graph.sketch import Sketch
+from jitney_runtime.graph.sketch import Sketch, is_light
 
 # What a lookup's indices are:
 #   index   places on one axis of the table
@@ -46,34 +46,32 @@ def find_lookups(
 ) -> list[tuple[Lookup, Arithmetic | None]]:
     """Only the main graph counts, since a branch may never run. Indices that come out of a layer are left out.
 
-    A lookup has no arithmetic if a request's values are its indices, and the size of its table cannot be worked out.
+    A lookup has no arithmetic if a request's values lead to its indices, and a size that it needs stays unknown.
     """
     source = graph.proto.graph
     fixed, direct = constants(source), direct_indices(source, signature)
     from_values = reached_by(source, signature.inputs)
+    from_layers = reached_by(source, [name for node in source.node if not is_light(node) for name in node.output])
     distinct: dict[object, Lookup] = {}
     for lookup in _lookups(source, fixed):
         has_index_range = lookup.kind == "index" and lookup.indices in direct and lookup.table in fixed
         is_constant = lookup.indices in fixed and lookup.table not in from_values
-        if lookup.kind in kinds and not has_index_range and not is_constant:
+        is_from_a_layer = lookup.kind != "length" and lookup.indices in from_layers
+        if lookup.kind in kinds and not (has_index_range or is_constant or is_from_a_layer):
             # Each layer may look the same indices up in a table of the same size.
             table = tuple(fixed[lookup.table].dims) if lookup.table in fixed else lookup.table
             distinct.setdefault((lookup.kind, lookup.indices, table, lookup.axis), lookup)
     if not distinct:
         return []
     sketch = Sketch(graph, signature)
+    if not all(_to_compare(sketch, lookup) for lookup in distinct.values()):
+        sketch = Sketch(graph, signature, symbolic=True)
     found: list[tuple[Lookup, Arithmetic | None]] = []
     for lookup in distinct.values():
-        indices = sketch.shape_of(lookup.indices) if lookup.kind == "length" else lookup.indices
-        if not indices or not sketch.has(indices):
-            continue
-        sizes = _sizes(sketch, lookup)
-        if sizes is None and lookup.indices in from_values:
-            sketch.infer_further()
-            sizes = _sizes(sketch, lookup)
-            if sizes is None:
-                found.append((lookup, None))
-        if sizes and (part := sketch.cut_out([indices, sizes])).proto.graph.input:
+        tensors = _to_compare(sketch, lookup)
+        if tensors is None and lookup.indices in from_values:
+            found.append((lookup, None))
+        elif tensors and (part := sketch.cut_out(tensors)).proto.graph.input:
             found.append((lookup, _arithmetic(part)))
     return found
 
@@ -104,8 +102,13 @@ def _lookups(graph: GraphProto, fixed: Mapping[str, TensorProto]) -> Iterator[Lo
             yield Lookup(node, "slice", given[2], given[0], _first_value(fixed.get(given.get(3, ""))))
 
 
-def _sizes(sketch: Sketch, lookup: Lookup) -> str | None:
-    return sketch.shape_of(lookup.table) if lookup.kind == "tuple" else sketch.size_of(lookup.table, lookup.axis)
+def _to_compare(sketch: Sketch, lookup: Lookup) -> list[str] | None:
+    """The sketch's tensors for the indices and for the table's size, if it has both."""
+    indices = sketch.shape_of(lookup.indices) if lookup.kind == "length" else lookup.indices
+    if not indices or not sketch.has(indices):
+        return None
+    sizes = sketch.shape_of(lookup.table) if lookup.kind == "tuple" else sketch.size_of(lookup.table, lookup.axis)
+    return [indices, sizes] if sizes else None
 
 
 def _first_value(tensor: TensorProto | None) -> int:

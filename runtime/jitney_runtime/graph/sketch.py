@@ -19,13 +19,20 @@ _LIGHT_OPS = ops.BROADCASTING | ops.UNARY | ops.REARRANGING | ops.REDUCTIONS
 _LIGHT_OPS |= {"Constant", "ConstantOfShape", "CumSum", "Gather", "Range", "Shape", "Size", "Slice", "Split", "Tile"}
 
 
+def is_light(node: NodeProto) -> bool:
+    """Any other node counts as a layer."""
+    return node.op_type in _LIGHT_OPS and not node.domain
+
+
 class Sketch:
     """Where a node asks for a layer's shape, the sketch works that out from the inputs' shapes, if it can."""
 
-    def __init__(self, graph: Graph, signature: Signature) -> None:
+    def __init__(self, graph: Graph, signature: Signature, symbolic: bool = False) -> None:
+        """`symbolic` adds onnxruntime's inference, which follows sizes through a transformer but is slower."""
         self._source = source = graph.proto.graph
-        self._model: onnx.ModelProto | None = graph.proto
         self._inferred = infer_from_inputs(graph.proto)
+        if symbolic:
+            self._inferred |= infer_from_inputs(graph.proto, symbolic=True)
         self._required = [spec.name for spec in signature.required]
         self._fixed_shapes = {name: list(tensor.dims) for name, tensor in constants(source).items()}
         small = {name for name, dims in self._fixed_shapes.items() if math.prod(dims) <= LARGEST_CONSTANT}
@@ -36,20 +43,13 @@ class Sketch:
         model.graph.initializer.extend(tensor for tensor in source.initializer if tensor.name in small)
         self._known = {"", *self._required, *(tensor.name for tensor in model.graph.initializer)}
         for node in source.node:
-            is_light = node.op_type in _LIGHT_OPS and not node.domain
             is_large = node.op_type == "Constant" and node.output[0] not in small
-            if is_light and not is_large and self._known.issuperset(node.input):
+            if is_light(node) and not is_large and self._known.issuperset(node.input):
                 self._append(node)
             elif node.op_type == "Shape":
                 axes = slice(attribute(node, "start"), attribute(node, "end"))
                 if shape := self._inferred_shape(node.input[0], axes):
                     self._append(helper.make_node("Identity", [shape], node.output))
-
-    def infer_further(self) -> None:
-        """onnxruntime's inference follows sizes through a transformer, but takes seconds."""
-        if self._model is not None:
-            self._inferred |= infer_from_inputs(self._model, symbolic=True)
-            self._model = None
 
     def has(self, tensor: str) -> bool:
         return tensor in self._known

@@ -9,7 +9,7 @@ from jitney_runtime import InvalidRequestError
 from jitney_runtime.devices.bounds import find_bounds
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.signature import read_signature
-from tests.support.encoders import POSITION_IDS, bert, tokens
+from tests.support.encoders import PICKING, POSITION_IDS, bert, picking_bert, tokens
 from tests.support.graphs import graph, noise, solo
 
 
@@ -17,6 +17,15 @@ def texts(random):
     inputs = tokens(int(random.integers(1, 3)), int(random.integers(65, 76)), int(random.integers(1000)))
     inputs["input_ids"][:, : random.integers(6)] = 1
     return inputs
+
+
+def with_position(random):
+    return tokens(2, int(random.integers(1, 9))) | {"position": random.integers(-7, 7, (2, 1))}
+
+
+def with_short_mask(random):
+    inputs = tokens(3, int(random.integers(1, 9)))
+    return inputs | {"attention_mask": inputs["attention_mask"][: random.integers(1, 4)]}
 
 
 def lookups(nodes, inputs="int64[N, 2] i"):
@@ -34,6 +43,8 @@ def with_rows(random):
 WITH_ROWS = "float[R, 9] x, int64[N, 2] i"
 CASES = {
     **{f"positions {name}": (bert(name, layers=1), texts) for name in POSITION_IDS},
+    **{f"a token, by {way}": (picking_bert(way), with_position) for way in PICKING},
+    "a mask's rows": (bert(mask="gathered", layers=1), with_short_mask),
     "an offset": (lookups("at = Add(i, k)  found = Gather(table, at)"), places),
     "from floats": (
         lookups("at = Cast<to = 7>(i)  found = Gather(table, at)", "float[N, 2] i"),
