@@ -127,17 +127,17 @@ class Sampler:
 
 def find_sampler(first: Sampler, graph: GraphProto, run: Run) -> Sampler:
     """The first variation of `first` whose sample the model runs. Raises InvalidRequestError if there is none."""
-    failure = None
+    failure = None  # only its words: the error's frames would keep every copy of the graph in memory
     for sampler in _variations(first, graph):
         if sampler.length > 1 and sampler.nbytes(sampler.fixed_rows or 1, sampler.length) > 8 * MAX_SAMPLE_BYTES:
             continue
         try:
             run(sampler.smallest())
         except InvalidRequestError as error:
-            failure = failure or error
+            failure = failure or str(error)
         else:
             return sampler
-    raise failure or InvalidRequestError("the model's inputs are too large to try")
+    raise InvalidRequestError(failure or "the model's inputs are too large to try")
 
 
 def _variations(first: Sampler, graph: GraphProto) -> Iterator[Sampler]:

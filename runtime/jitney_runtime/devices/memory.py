@@ -1,4 +1,6 @@
-"""Refuses a load that would take the memory of the models already serving."""
+"""Refuses a load that would take the memory of the models already serving, and gives back what has been freed."""
+
+import ctypes
 
 from jitney_runtime.core.errors import LoadLaterError
 from jitney_runtime.devices.device import Device
@@ -11,3 +13,9 @@ def require_memory(device: Device, nbytes: int, reserve: int) -> None:
         raise LoadLaterError(
             f"not enough memory on {device}: the model needs {needed} beside a reserve of {kept}, and {left} is free"
         )
+
+
+def trim_heap() -> None:
+    """glibc keeps freed memory for the thread that used it, so each load would seem to leak a copy of its weights."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -9,6 +9,7 @@ from pathlib import Path
 from jitney_runtime.config.options import Options
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import JitneyError, LoadError, LoadLaterError, quote_all
+from jitney_runtime.devices.memory import trim_heap
 from jitney_runtime.loading.load import Host, load
 from jitney_runtime.sources.source import Source
 from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
@@ -52,4 +53,5 @@ def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, s
     except Exception as error:
         log.exception("loading failed unexpectedly", extra={"model": source.name})
         attempt.failure = f"{type(error).__name__}: {error}"
+    trim_heap()
     return attempt

@@ -1,13 +1,13 @@
 """Gives each loaded version of a model its part, stable, canary or shadow, and frees those that have been replaced."""
 
 import asyncio
-import ctypes
 import gc
 from collections.abc import Mapping
 
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.repository import Entry, Repository, Versions
 from jitney_runtime.core.threads import background
+from jitney_runtime.devices.memory import trim_heap
 from jitney_runtime.repository.listings import Listing
 from jitney_runtime.repository.shadow import Shadowed
 
@@ -53,6 +53,4 @@ def _close_idle(repository: Repository) -> None:
 
 def _give_back_memory() -> None:
     gc.collect()  # an engine's parts refer to each other
-    # glibc keeps freed memory for the thread that used it, so each reload would seem to leak.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    trim_heap()

@@ -1,5 +1,6 @@
 """External weights: where they may be, and what a large model costs."""
 
+import gc
 import os
 import pickle
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 import pytest
 
 from jitney_runtime import LoadError, load_model
+from jitney_runtime.graph.files import Graph
 from tests.support.graphs import graph, noise, plus
 from tests.support.servers import run_jitney, serving
 
@@ -39,6 +41,22 @@ def test_a_copy_left_by_a_crash_is_removed(tmp_path, monkeypatch):
     assert not list(left.parent.iterdir())
 
 
+def test_a_trial_that_fails_keeps_no_graph_in_memory_until_a_collection(open_engine):
+    def graphs_alive():
+        return sum(isinstance(each, Graph) for each in gc.get_objects())
+
+    # Most lengths, the first to be tried among them, do not fit the weights.
+    model = graph("(float[N, L] x) => (float[N, 3] y) { f = Flatten(x)  y = MatMul(f, w) }", w=noise(224, 3))
+    gc.collect()
+    gc.disable()
+    try:
+        before = graphs_alive()
+        assert open_engine(model).description.example["x"].shape == (1, 224)
+        assert graphs_alive() == before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("given", ["", "model.pkl"])
 def test_serve_names_the_convert_line_and_never_opens_a_pickle(tmp_path, given):
     class Trap:
@@ -51,8 +69,9 @@ def test_serve_names_the_convert_line_and_never_opens_a_pickle(tmp_path, given):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", ["N", 1])
-def test_a_model_over_2_gb_is_audited_and_served_within_its_memory(tmp_path, rows):
+# A fixed batch is compared with the graph that takes any, so for a while both are loaded.
+@pytest.mark.parametrize(("rows", "copies_at_the_peak"), [("N", 1), (1, 2)])
+def test_a_model_over_2_gb_is_audited_and_served_within_its_memory(tmp_path, rows, copies_at_the_peak):
     side, layers = 8192, 9
     nodes = " ".join(f"m{at} = MatMul(h{at}, w{at})  h{at + 1} = Tanh(m{at})" for at in range(layers))
     model = graph(f"(float[{rows}, {side}] h0) => (float[{rows}, {side}] h{layers}) {{ {nodes} }}")
@@ -70,9 +89,10 @@ def test_a_model_over_2_gb_is_audited_and_served_within_its_memory(tmp_path, row
         with serving(tmp_path / "big.onnx") as server:
             np.testing.assert_allclose(server.infer("big", {"h0": x}, binary=True)[f"h{layers}"], expected, atol=1e-4)
             status = Path(f"/proc/{server.process.pid}/status").read_text()
-            peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-            print(f"peak memory is {peak / size:.2f} x {size / 1e9:.2f} GB")
+            peak, now = (1024 * int(status.partition(key)[2].split()[0]) / size for key in ("VmHWM:", "VmRSS:"))
+            print(f"memory is {now:.2f} x {size / 1e9:.2f} GB, and was {peak:.2f} x at its peak")
             assert (size > 2**31, server.logs("model ready")[0]["batching"]) == (True, "proved")
-            assert peak < 2.5 * size
+            assert peak < copies_at_the_peak + 0.4
+            assert now < 1.3
     finally:
         (tmp_path / "weights").unlink()
