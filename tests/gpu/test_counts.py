@@ -53,7 +53,26 @@ def test_minilm_holds_under_a_gibibyte_after_a_large_request_and_at_its_peak(min
         minilm.infer(NAME, tensors(100, 512), binary=True)
         embed(minilm, 100, 512)
     assert_lean(minilm, counts, batches=14)
+    print(f"{counts.device_bytes[0] >> 20} MiB")
     assert 43 * 2**20 < counts.device_bytes[0] == counts.peak_device_bytes[0] < 2**30
+
+
+def test_requests_that_fit_no_bucket_do_not_pile_up_memory(minilm):
+    """The last one's memory is kept, so this comes after the test above."""
+
+    def left_padded(length):
+        inputs = tensors(16, length)
+        inputs["attention_mask"][0, 0] = 0
+        assert minilm.infer(NAME, inputs, binary=True)["last_hidden_state"].shape == (16, length, 384)
+        return minilm.gpu.counts().device_bytes[0]
+
+    before = minilm.gpu.counts().device_bytes[0]
+    most = max(left_padded(length) for length in range(257, 512, 8))
+    print(f"{before >> 20} MiB before, and at most {most >> 20} MiB after a request")
+    assert before < most < 4 * before
+    with minilm.gpu.counting() as counts:
+        minilm.infer(NAME, tensors(8, 128), binary=True)
+    assert_lean(minilm, counts)
 
 
 def test_minilm_refuses_a_token_too_many(minilm):
@@ -72,4 +91,5 @@ def test_resnet50_from_picture_files(serve, tmp_path, setup):
             with server.gpu.counting() as counts:
                 assert len(server.predict("resnet50", pictures).predictions) == rows
             assert_lean(server, counts)
+        print(f"{counts.kernels} kernels, {counts.device_bytes[0] >> 20} MiB")
         assert counts.device_bytes[0] < 1.5 * 2**30

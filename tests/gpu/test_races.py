@@ -9,16 +9,18 @@ from tests.support.servers import wait_for
 
 GRAPHS = {"cuda_graphs": True, "batching": {"max_rows": 4}}
 
-# The collector runs while the device's thread pool holds its process-wide lock.
+# The collector runs while `Threads.start` holds its lock, which is when it calls `min`.
 COLLECT_INSIDE_SUBMIT = """
 import gc, sys, time
-from concurrent.futures import thread
 from jitney_runtime import load_model
+from jitney_runtime.core import threads
 from tests.standin import counts_here
 
-def collect_first(*arguments, real=thread._WorkItem):
-    gc.collect()
-    return real(*arguments)
+collections = []
+
+def collect_first(*arguments):
+    collections.append(gc.collect())
+    return min(*arguments)
 
 kept = load_model(sys.argv[1], device="cuda")
 time.sleep(0.2)
@@ -29,9 +31,10 @@ cycle[0].close()
 cycle.append(cycle)
 del cycle
 assert counts_here().pinned_bytes > before
-thread._WorkItem = collect_first
+threads.min = collect_first
 import asyncio, numpy
 asyncio.run(kept.infer({"x": numpy.ones((1, 4), "f4")}))
+assert collections, "the collector did not run"
 while counts_here().pinned_bytes > before:
     time.sleep(0.01)
 """

@@ -4,6 +4,7 @@ import pytest
 from jitney_runtime import InvalidRequestError, LoadError
 from jitney_runtime.batching.costs import CostModel
 from tests.support import graphs
+from tests.support.encoders import PICKING, picking_bert, tokens
 from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, solo
 
@@ -38,6 +39,21 @@ def test_a_masked_transformer_is_padded_by_itself(open_engine):
     model = graphs.transformer()
     requests = [*map(sentence, LENGTHS), sentence(4, [1, 0, 1, 0])]
     assert check_one_run(open_engine(model), model, requests, "input_ids").shape == (6, 12)
+
+
+@pytest.mark.parametrize("way", PICKING)
+def test_a_model_whose_other_input_picks_a_place_along_the_length_is_not_padded(open_engine, way):
+    model = picking_bert(way)
+    engine = open_engine(model)
+    assert (engine.description.layout is not None, engine.description.padding) == (True, None)
+    assert "a request could pick the filler" in str(engine.description.notes)
+    watch(engine)
+    # Beside the long one, these would pick the filler: the first counts from the end, and the second is past it.
+    requests = [tokens(1, length) | {"position": np.array([[at]])} for length, at in ((5, -1), (5, 7), (12, 7))]
+    last, outside, long = together(engine, requests)
+    assert_same(last, solo(model)(requests[0]))
+    assert_same(long, solo(model)(requests[2]))
+    assert isinstance(outside, InvalidRequestError)
 
 
 def test_a_mask_that_would_not_hide_the_filler_is_not_padded(open_engine):

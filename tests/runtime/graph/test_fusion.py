@@ -8,7 +8,7 @@ import pytest
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.fusion import fuse
 from jitney_runtime.graph.precision import convert
-from tests.support.encoders import MASKS, POSITION_IDS, bert, tokens
+from tests.support.encoders import MASKS, POSITION_IDS, bert, spliced, tokens
 from tests.support.engines import together
 from tests.support.graphs import assert_same, solo
 
@@ -31,6 +31,45 @@ def test_fused_attention_gives_the_same_answers_under_any_mask(mask, scaled):
         # Nothing but zeros, zeros anywhere, and values that no mask should hold.
         inputs["attention_mask"] = random.integers(0, 1 + trial % 3, inputs["input_ids"].shape)
         assert_same(rewritten(inputs), original(inputs))
+
+
+# A tensor of the first layer, and the nodes that change it.
+HARMLESS = {
+    "PyTorch's guard against NaN": ("p0", "is_nan = IsNaN(before)  p0 = Where(is_nan, nought, before)"),
+    "a Reshape after the last MatMul": (
+        "mixed0",
+        "apart = Concat<axis = 0>(n1, two, s1, rest)  mixed0 = Reshape(before, apart)",
+    ),
+    "a scale from the head's size": (
+        "scores0",
+        """dims = Shape(q0)  size = Gather(dims, three)  real = Cast<to = 1>(size)  its_root = Sqrt(real)
+        scores0 = Div(raw0, its_root)""",
+    ),
+}
+# Made-up inputs would show neither: they are short, and have no padding token.
+BEYOND_THE_FUSED_OP = {
+    "weights that are masked after the Softmax": (
+        "p0",
+        "is_pad = Equal(input_ids, zero)  is_pad4 = Unsqueeze(is_pad, at12)  p0 = Where(is_pad4, nought, before)",
+    ),
+    "a guard that gives no zero": ("p0", "is_nan = IsNaN(before)  p0 = Where(is_nan, unit, before)"),
+    "a scale that grows with the position": (
+        "q0",
+        """counted = Range(zero, s, one)  real = Cast<to = 1>(counted)  share = Div(real, forty)
+        growth = Max(share, unit)  column = Unsqueeze(growth, at1)  q0 = Mul(before, column)""",
+    ),
+}
+
+
+@pytest.mark.parametrize("change", HARMLESS | BEYOND_THE_FUSED_OP)
+def test_attention_is_fused_only_where_the_fused_op_means_the_same(change):
+    tensor, nodes = (HARMLESS | BEYOND_THE_FUSED_OP)[change]
+    model = spliced(bert(), tensor, nodes, nought=0.0, two=[2], three=3, forty=40.0)
+    graph, gained = fused(model)
+    assert gained["Attention"] == (2 if change in HARMLESS else 1)
+    inputs = tokens(2, 70)
+    inputs["input_ids"][0, 30:] = 0
+    assert_same(solo(graph.proto)(inputs), solo(model)(inputs))
 
 
 @pytest.mark.gpu
