@@ -29,6 +29,15 @@ OPEN = {
 GROUPS = [name for name, value in DEFAULTS.items() if isinstance(value, dict) and name not in OPEN]
 
 
+def leaves(value, path=""):
+    """Each plain value with its keys. To Kubernetes a null is no value."""
+    if isinstance(value, dict):
+        return set().union(*(leaves(each, f"{path}.{key}") for key, each in value.items()))
+    if isinstance(value, list):
+        return set().union(*(leaves(each, path) for each in value))
+    return set() if value is None else {(path, value)}
+
+
 def test_the_chart_lints_and_has_the_packages_version():
     assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART)
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
@@ -48,8 +57,18 @@ def test_an_unknown_key_is_refused(group):
 
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_a_null_value_works_or_is_refused_by_name(name):
-    error = refusal(EVERYTHING | {name: None})
-    assert error == "" or f"missing property '{name}'" in error
+    values = EVERYTHING | {name: None}
+    if name in SCHEMA["required"]:
+        assert f"missing property '{name}'" in refusal(values)
+        return
+    objects, whole = render(values), render(EVERYTHING)
+    assert objects.keys() == whole.keys()
+    found, all_of_them = leaves(objects), leaves(whole)
+    # Nothing takes the value's place, and what it set is gone.
+    assert found < all_of_them
+    lost = {value for _, value in all_of_them - found}
+    assert lost & {value for _, value in leaves(EVERYTHING[name])}
+    assert container_of(objects)["image"] == container_of(whole)["image"]
 
 
 @pytest.mark.parametrize(

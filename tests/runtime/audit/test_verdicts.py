@@ -4,9 +4,11 @@ from unittest.mock import Mock
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from jitney_runtime import LoadError
+from jitney_runtime.audit import timing
 from tests.support import graphs
 from tests.support.engines import Watched, together
 from tests.support.graphs import assert_same, graph, noise, solo
@@ -344,12 +346,33 @@ def test_the_rewrite_keeps_optional_inputs_and_branches_that_no_sample_tries(ope
 
 def test_a_fault_in_the_checks_leaves_the_model_unbatched(open_engine, monkeypatch):
     monkeypatch.setattr("jitney_runtime.audit.verdict.trace", Mock(side_effect=KeyError))
-    assert "unexpectedly" in open_engine(graphs.mlp()).description.reason
+    engine = open_engine(graphs.mlp())
+    assert (engine.description.verdict, "unexpectedly" in engine.description.reason) == ("not batched", True)
+    runner, requests = Watched(engine), [{"x": noise(rows, 4)} for rows in (1, 2, 3)]
+    for inputs, answer in zip(requests, together(engine, requests), strict=True):
+        assert_same(answer, solo(graphs.mlp())(inputs))
+    assert runner.shapes("x") == [(1, 4), (2, 4), (3, 4)]
 
 
-def test_warm_up_stays_small_whatever_the_batch_limit(open_engine):
-    engine = open_engine(graphs.echo("FP32", "[N, 1, D, H, W]"), {"batching": {"max_rows": 2}})
-    assert engine.batcher.policy.costs._works[-1] <= 2**25
+@pytest.mark.parametrize("max_rows", [None, 1, 2, 64, 10_000])
+@pytest.mark.parametrize("shape", ["[N, 1, D, H, W]", "[N, 65536]"])
+def test_warm_up_stays_small_whatever_the_batch_limit(open_engine, monkeypatch, shape, max_rows):
+    run, sizes = onnxruntime.InferenceSession.run, []
+
+    def measured(session, outputs, inputs, options):
+        sizes.append(inputs["x"].nbytes)
+        assert sizes[-1] <= 2**28, "going on could exhaust the memory"
+        return run(session, outputs, inputs, options)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", measured)
+    # With time to spare, only the bound on size can end the warm-up.
+    monkeypatch.setattr(timing, "BUDGET_SECONDS", {"cpu": 60})
+    monkeypatch.setattr(timing, "LONG_RUN_SECONDS", 60)
+    engine = open_engine(graphs.echo("FP32", shape), {"batching": {"max_rows": max_rows}})
+    assert engine.description.verdict == "proved"
+    assert max(sizes) <= 2**25
+    if max_rows:
+        assert engine.description.limits.max_rows == max_rows
 
 
 def test_an_encoder_that_refuses_unknown_text_is_sampled_with_what_it_knows(open_engine):

@@ -97,7 +97,7 @@ def test_a_bad_request_fails_alone_at_a_bounded_cost(open_engine, bad, most_runs
 def test_a_bad_piece_fails_its_whole_request(open_engine):
     engine = open_engine(SHIFTED_LOOKUP, {"batching": {"max_rows": 2}})
     (result,) = together(engine, [{"ids": np.array([[1], [2], [3], [5000], [4]])}])
-    assert "5000" in str(result)
+    assert (type(result), "5000" in str(result)) == (InvalidRequestError, True)
 
 
 def test_an_output_without_the_batchs_rows_is_never_cut_up(open_engine):
