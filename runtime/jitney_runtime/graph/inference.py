@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import onnx
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.graph.tools import using_tools
@@ -16,6 +16,12 @@ LARGEST_SHAPE_TENSOR = 64
 
 def infer_values(model: onnx.ModelProto) -> dict[str, ValueInfoProto]:
     """Each tensor of the main graph whose type is known."""
+    graph = model.graph
+    return _by_name(graph.input, infer_graph(model), graph.output)
+
+
+def infer_graph(model: onnx.ModelProto) -> GraphProto:
+    """The same nodes, with what is known of each tensor, in subgraphs too."""
     graph = model.graph
     return _infer(model, graph.input, graph.output, [*map(without_sizes, graph.value_info)])
 
@@ -27,7 +33,18 @@ def infer_from_inputs(model: onnx.ModelProto, symbolic: bool = False) -> dict[st
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if not dim.dim_param and (not dim.HasField("dim_value") or dim.dim_value < 0):
                 dim.dim_param = f"{value.name}/{axis}"
-    return _infer(model, inputs, [], [], symbolic)
+    return _by_name(inputs, _infer(model, inputs, [], [], symbolic), [])
+
+
+def share_types(node: NodeProto, opset: int, types: dict[str, int]) -> None:
+    """Add the types of the node's tensors that must match a known one. Inference stops at an op that it lacks."""
+    if node.domain or not onnx.defs.has(node.op_type, opset):
+        return
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    pairs = [*zip(schema.inputs, node.input, strict=False), *zip(schema.outputs, node.output, strict=False)]
+    tensors = [(formal.type_str, name) for formal, name in pairs if name and formal.is_homogeneous]
+    known = {variable: types[name] for variable, name in tensors if name in types}
+    types.update({name: known[variable] for variable, name in tensors if variable in known})
 
 
 def _infer(
@@ -36,7 +53,7 @@ def _infer(
     outputs: Sequence[ValueInfoProto],
     hints: Sequence[ValueInfoProto],
     symbolic: bool = False,
-) -> dict[str, ValueInfoProto]:
+) -> GraphProto:
     """Inference serialises its model, so it is given a light one."""
     graph = model.graph
     declared = {value.name for value in graph.input}
@@ -64,6 +81,12 @@ def _infer(
     else:
         with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             light = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
+    return light
+
+
+def _by_name(
+    inputs: Sequence[ValueInfoProto], light: GraphProto, outputs: Sequence[ValueInfoProto]
+) -> dict[str, ValueInfoProto]:
     return {
         value.name: value for value in (*inputs, *light.value_info, *light.output, *outputs) if value.HasField("type")
     }

@@ -7,7 +7,8 @@ from itertools import chain, count
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
+import onnx.inliner
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from jitney_runtime.core.errors import LoadError, quote
 
@@ -23,9 +24,26 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
             yield from all_graphs(subgraph)
 
 
-def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for each in all_graphs(graph):
-        yield from each.node
+def all_nodes(body: GraphProto | FunctionProto) -> Iterator[NodeProto]:
+    yield from body.node
+    for node in body.node:
+        for subgraph in subgraphs(node):
+            yield from all_nodes(subgraph)
+
+
+def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with each call replaced by its function's nodes, but for functions of another opset than the model's."""
+    # ONNX's inliner forgets the defaults of a function's attributes, so first each call spells them out.
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    bodies: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    for body in bodies:
+        for node in all_nodes(body):
+            given = {each.name for each in node.attribute}
+            its_defaults = defaults.get((node.domain, node.op_type, node.overload), ())
+            node.attribute.extend(each for each in its_defaults if each.name not in given)
+    inlined = onnx.inliner.inline_local_functions(model)
+    sort_nodes(inlined.graph)
+    return inlined
 
 
 def operands(node: NodeProto) -> list[str]:
@@ -131,7 +149,7 @@ def constants(graph: GraphProto) -> dict[str, TensorProto]:
     """The graph's initializers, and the tensors that its Constant nodes hold."""
     found = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
-        if node.op_type == "Constant":
+        if node.op_type == "Constant" and not node.attribute[0].ref_attr_name:  # or a function's caller gives it
             value = onnx.helper.get_attribute_value(node.attribute[0])
             if isinstance(value, TensorProto):
                 found[node.output[0]] = value

@@ -21,10 +21,10 @@ class Prepared(NamedTuple):
 
 def prepare(graph: Graph, name_all: bool = False) -> Prepared:
     """Rewrite `graph` in place. With `name_all`, every node has a name, by which to ask where it runs."""
+    guarded = guard_division(graph.proto)
     named = name_all and name_nodes(graph.proto.graph)
     labels = _unzip_maps(graph.proto.graph)
     relocalised = _use_builtin_locale(graph.proto.graph)
-    guarded = guard_division(graph.proto)
     signature = read_signature(graph.proto)
     widened = _widen_bfloat16(graph.proto.graph)
     is_rewritten = graph.rewritten or bool(labels) or relocalised or guarded or widened or named

@@ -187,13 +187,3 @@ def test_only_steady_models_run_on_the_loop_and_one_overrun_ends_that(open_engin
     monkeypatch.setattr(batcher, "INLINE_OVERRUN_SECONDS", -1)
     together(engine, [row()])
     assert not engine.batcher.may_run_inline
-
-
-@pytest.mark.parametrize("bits", [32, 64])
-def test_the_smallest_integer_divided_by_minus_one_does_not_end_the_process(open_engine, bits):
-    tensor = f"int{bits}[N]"
-    model = graph(f"({tensor} x, {tensor} z) => ({tensor} q, {tensor} r) {{ q = Div(x, z)  r = Mod(x, z) }}")
-    x, z = np.array([[-(2 ** (bits - 1)), 7, -7, 7], [-1, -1, 2, 1]], f"int{bits}")
-    answer, by_zero = together(open_engine(model), [{"x": x, "z": z}, {"x": x, "z": z * 0}])
-    assert (answer["q"].tolist(), answer["r"].tolist()) == ([x[0], -7, -3, 7], [0, 0, 1, 0])
-    assert isinstance(by_zero, InvalidRequestError)

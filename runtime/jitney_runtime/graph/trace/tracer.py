@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import GraphProto, TensorProto, numpy_helper
 
 import jitney_ops
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import quote
 from jitney_runtime.core.signature import VARIABLE, Signature
-from jitney_runtime.graph.nodes import constants, describe, subgraphs
+from jitney_runtime.graph.nodes import constants, describe, inline_functions, subgraphs
 from jitney_runtime.graph.trace import folding, ops, shapes, sizes
 from jitney_runtime.graph.trace.control import CONTROL_FLOW
 from jitney_runtime.graph.trace.rules import RULES
@@ -53,7 +52,7 @@ def trace(
     sample: Tensors | None = None,
 ) -> Trace:
     """Raises VetoError. With a `sample`, only its sizes, and its values for inputs with no batch axis, are traced."""
-    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    model = inline_functions(model) if model.functions else model
     tracer = _Tracer(model, fixed_rows, trust_guesses=sample is not None)
     results = tracer.walk(model.graph, ChainMap(), _inputs(model.graph, signature, batch_axes, sample))
     outputs = zip(model.graph.output, results, strict=True)
