@@ -52,7 +52,8 @@ class Blueprint:
     @property
     def session_settings(self) -> SessionSettings:
         threads = self.spec.threads or max(1, self.spec.thread_share // len(self.devices))
-        return SessionSettings(threads, tf32=self.spec.tf32 and self.is_on_gpu, tuning=self.spec.session)
+        tf32, limit = self.spec.tf32 and self.is_on_gpu, self.spec.options.max_run_seconds
+        return SessionSettings(threads, tf32=tf32, max_run_seconds=limit, tuning=self.spec.session)
 
     def open_runner(self, graph: Graph, device: Device | None = None, cuda_graphs: bool = False) -> PlainRunner:
         device = device or self.devices[0]

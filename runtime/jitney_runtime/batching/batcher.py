@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import get_ident
 
-from jitney_runtime.batching.collate import Collator
+from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.execute import Execution, Shortage
 from jitney_runtime.batching.intake import Form, Intake
@@ -27,6 +27,8 @@ from jitney_runtime.devices.runners import Runner
 INLINE_SECONDS = 0.001
 # One inline batch that uses this much CPU sends the model to its thread for good.
 INLINE_OVERRUN_SECONDS = 0.02
+# The runner stops a run at its limit. One that goes on for as long again, or for this long, is stuck.
+MAX_GRACE_SECONDS = 10
 
 OnAnswer = Callable[[Tensors | Exception], None]
 
@@ -42,6 +44,7 @@ class Job(Ticket):
     on_done: OnAnswer | None  # None once answered or cancelled
     timeline: list[Interval] | None
     timer: asyncio.TimerHandle | None = None
+    run_started: float = 0  # of the batch that it leads, which runs again each time that it is halved
 
     def cancel(self) -> None:
         self.batcher.policy.remove(self)
@@ -76,6 +79,7 @@ class Watch:
 
     max_run_seconds: float
     on_shortage: Callable[[str, Shortage], None]  # called on the model's thread
+    last_stop: Callable[[], float]  # of a run on the model's devices, for which others may have been waiting
 
 
 class Batcher:
@@ -202,7 +206,7 @@ class Batcher:
             return
         # CPU time, because being descheduled is not the model's doing.
         started = time.thread_time()
-        execution = self._execute(requests, rows)
+        execution = self._execute(self.runner.run, requests, rows)
         if time.thread_time() - started > INLINE_OVERRUN_SECONDS:
             self.may_run_inline = False
         self._finish(batch, now, execution)
@@ -220,16 +224,20 @@ class Batcher:
         requests: list[Tensors],
         rows: list[int],
     ) -> None:
+        def run(inputs: Tensors) -> Tensors:
+            batch[0].run_started = clock()
+            return self.runner.run(inputs)
+
         place = self._places.get()
-        execution = self._execute(requests, rows)
+        execution = self._execute(run, requests, rows)
         self._places.put(place)
         with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
             loop.call_soon_threadsafe(self._finish, batch, started, execution)
 
-    def _execute(self, requests: list[Tensors], rows: list[int]) -> Execution | str:
+    def _execute(self, run: Run, requests: list[Tensors], rows: list[int]) -> Execution | str:
         """The execution, or the fault that ends this model's service."""
         try:
-            execution = Execution(self.collator, self.runner.run, requests, rows)
+            execution = Execution(self.collator, run, requests, rows)
             if execution.shortages:
                 self._watch.on_shortage(self._name, execution.shortages[0])
         except DeviceLostError as error:
@@ -243,7 +251,8 @@ class Batcher:
     def _look_for_stuck_runs(self) -> None:
         self._watchdog, limit = None, self._watch.max_run_seconds
         if self._on_workers:
-            left = min(started for started, _ in self._on_workers.values()) + limit - clock()
+            oldest = min(max(started, lead.run_started) for lead, (started, _) in self._on_workers.items())
+            left = max(oldest, self._watch.last_stop()) + limit + min(limit, MAX_GRACE_SECONDS) - clock()
             if left > 0:
                 self._watchdog = asyncio.get_running_loop().call_later(left, self._look_for_stuck_runs)
             else:

@@ -56,7 +56,9 @@ class Options(pydantic.BaseModel):
     max_queue_rows: int = setting(2**16, "Most rows waiting for one model.", ge=1)
     max_queue_bytes: int = setting(2**30, "Most bytes waiting for one model.", ge=1)
     max_queue_seconds: float = setting(3, "Longest predicted wait, once 128 requests are waiting.", gt=0)
-    max_run_seconds: float = setting(300, "A run that takes longer fails liveness.", see="devices.md#faults", gt=0)
+    max_run_seconds: float = setting(
+        300, "A run that takes longer is stopped, and its caller gets an error.", see="devices.md#long-runs", gt=0
+    )
     memory_reserve_bytes: int = setting(2**26, "Memory that loading must leave free on a device.", ge=0)
     report_folder: Path = setting(
         Path(tempfile.gettempdir(), "jitney-reports"),

@@ -29,6 +29,10 @@ class DeviceLostError(DeviceError):
     """Every later call to the device will fail too, until the process restarts."""
 
 
+class RunStoppedError(DeviceError):
+    """A run passed its time limit, and was stopped. The device is sound."""
+
+
 class InvalidRequestError(JitneyError):
     """The request is malformed, or the model fails on it when it runs alone."""
 

@@ -1,5 +1,6 @@
 """Checks on the CPU the indices that a graph computes, because a GPU reads outside a table in silence."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jitney_runtime.core.errors import InvalidRequestError, quote_all
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.devices.device import Cpu
 from jitney_runtime.devices.sessions import SessionSettings, create_session, run_error, run_options
+from jitney_runtime.devices.watchdog import TimedRuns
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.lookups import Arithmetic, Lookup, find_lookups
 from jitney_runtime.graph.nodes import describe
@@ -21,7 +23,7 @@ MOST_QUICK_VALUES = 2**17
 
 
 class Bound:
-    def __init__(self, lookup: Lookup, arithmetic: Arithmetic) -> None:
+    def __init__(self, lookup: Lookup, arithmetic: Arithmetic, max_run_seconds: float) -> None:
         # A slice that runs past its table is a fault only if the model then fails, which a trial must show.
         self.is_certain = lookup.kind != "slice"
         self._kind, self._axis = lookup.kind, lookup.axis
@@ -31,7 +33,7 @@ class Bound:
         self._is_sized_by_values = arithmetic.is_sized_by_values
         self._inputs = [value.name for value in arithmetic.graph.proto.graph.input]
         self._session = create_session(arithmetic.graph, Cpu(), SessionSettings())
-        self._options = run_options()
+        self._runs = TimedRuns(Cpu(), max_run_seconds, run_options)
         self._good_shapes: set[Hashable] = set()
 
     def is_quick(self, inputs: Tensors) -> bool:
@@ -52,7 +54,7 @@ class Bound:
         if shapes in self._good_shapes:
             return
         try:
-            indices, sizes = self._session.run(None, given, self._options)
+            indices, sizes = self._runs.run(self._session.run, None, given)
         except Exception as error:
             raise run_error(error, Cpu()) from error
         if indices.size and (problem := self._problem(indices, sizes)):
@@ -82,10 +84,12 @@ class Bounds(NamedTuple):
     unchecked: Sequence[str] = ()  # the nodes, described
 
 
-def find_bounds(graph: Graph, signature: Signature, inherited: Bounds | None = None) -> Bounds:
+def find_bounds(
+    graph: Graph, signature: Signature, inherited: Bounds | None = None, max_run_seconds: float = math.inf
+) -> Bounds:
     """A rewritten graph inherits the original's: sizes cannot be followed through fused nodes. It adds only theirs."""
     found = find_lookups(graph, signature) if inherited is None else find_lookups(graph, signature, ["length"])
-    checked = [Bound(lookup, arithmetic) for lookup, arithmetic in found if arithmetic]
+    checked = [Bound(lookup, arithmetic, max_run_seconds) for lookup, arithmetic in found if arithmetic]
     unchecked = [describe(lookup.node) for lookup, arithmetic in found if arithmetic is None]
     inherited = inherited or Bounds()
     return Bounds([*inherited.checked, *checked], [*inherited.unchecked, *unchecked])

@@ -15,6 +15,7 @@ from jitney_runtime.core.signature import TensorSpec
 from jitney_runtime.devices.device import Slot
 from jitney_runtime.devices.runners import PlainRunner
 from jitney_runtime.devices.sessions import NO_GRAPH, run_error, run_options
+from jitney_runtime.devices.watchdog import TimedRuns
 
 ALIGNMENT = 256  # as cudaMalloc's, which kernels rely on
 
@@ -37,7 +38,7 @@ class _Place:
     inputs: Tensors
     outputs: Tensors
     binding: onnxruntime.IOBinding
-    options: onnxruntime.RunOptions
+    runs: TimedRuns
 
 
 class BucketedRunner:
@@ -148,7 +149,7 @@ class BucketedRunner:
 
     def _enqueue(self, place: _Place, uploads: list[Array], downloads: list[Array]) -> None:
         place.slot.upload(uploads)
-        self._fixed.session.run_with_iobinding(place.binding, place.options)
+        place.runs.run(onnxruntime.InferenceSession.run_with_iobinding, self._fixed.session, place.binding)
         place.slot.download(downloads)
 
     def _upload_for_cpu_nodes(self, place: _Place, uploads: list[Array]) -> None:
@@ -171,8 +172,9 @@ class BucketedRunner:
             self._device.keep(self, binding)
             self._bind(binding.bind_input, slot, inputs)
             self._bind(binding.bind_output, slot, outputs)
-            options = run_options(next(graph_ids) if cuda_graphs else NO_GRAPH, wait=False)
-            return _Place(slot, inputs, outputs, binding, options)
+            make_options = partial(run_options, next(graph_ids) if cuda_graphs else NO_GRAPH, wait=False)
+            runs = TimedRuns(self._device, self._fixed.max_run_seconds, make_options)
+            return _Place(slot, inputs, outputs, binding, runs)
 
         return [[open_place(bucket, slot) for slot in slots] for bucket in buckets]
 

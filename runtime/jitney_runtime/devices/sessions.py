@@ -1,5 +1,6 @@
 """Creates onnxruntime sessions that do what was asked or fail, and explains their errors."""
 
+import math
 import os
 import re
 import threading
@@ -17,6 +18,7 @@ from jitney_runtime.core.errors import (
     JitneyError,
     LoadError,
     OutOfMemoryError,
+    RunStoppedError,
     quote,
     shorten,
 )
@@ -52,6 +54,7 @@ class SessionSettings:
     threads: int = 1
     cuda_graphs: bool = False
     tf32: bool = False
+    max_run_seconds: float = math.inf
     tuning: Mapping[str, object] = field(default_factory=dict)  # attributes of onnxruntime's SessionOptions
     weights: Mapping[str, onnxruntime.OrtValue] = field(default_factory=dict)  # already on the device, and shared
 
@@ -132,6 +135,8 @@ def run_options(cuda_graph: int = NO_GRAPH, wait: bool = True, shrink: Device | 
 
 
 def run_error(error: Exception, device: Device) -> JitneyError:
+    if isinstance(error, RunStoppedError):
+        return error
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return OutOfMemoryError(f"{device} is out of memory")
     if "invalid configuration argument" in str(error):

@@ -17,11 +17,12 @@ from jitney_runtime.config.model_yaml import PIPELINE_KEYS, ROLL_OUT_KEYS
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.spec import Spec, resolve
 from jitney_runtime.core.engine import Engine
-from jitney_runtime.core.errors import LoadError, quote
+from jitney_runtime.core.errors import LoadError, RunStoppedError, quote
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import count_gpus, find_device
 from jitney_runtime.devices.memory import require_memory
+from jitney_runtime.devices.watchdog import last_stop
 from jitney_runtime.graph.cutting import cut, prune
 from jitney_runtime.graph.files import Graph, external_files, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
@@ -70,7 +71,13 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
     weights = weight_files(graph)
     host.on_weights(weights.values())
     with snapshot(graph, weights, options.cache_folder) as graph:
-        return _load_stages(spec, graph, host) if spec.placement else _load_graph(spec, graph, host)
+        try:
+            return _load_stages(spec, graph, host) if spec.placement else _load_graph(spec, graph, host)
+        except RunStoppedError as error:  # a device's error would be tried again, and hold up other loads each time
+            raise LoadError(
+                f"a trial run was stopped after {options.max_run_seconds:g} s, the limit that --max-run-seconds sets; "
+                "check that the model's loops end, or raise the limit"
+            ) from error
 
 
 def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) -> GraphEngine:
@@ -87,7 +94,7 @@ def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) ->
         warmed = warm_up(planned, spec.declared, spec.source.folder) if spec.declared and spec.source.folder else []
         description = with_declared(description, spec, warmed)
 
-    watch = Watch(spec.options.max_run_seconds, host.on_shortage)
+    watch = Watch(spec.options.max_run_seconds, host.on_shortage, partial(last_stop, devices))
     open_batcher = partial(Batcher, spec.source.name, queue_limits=spec.queue, stats=host.stats, watch=watch)
     batcher, sampler = open_batcher(planned.plan), examined.verdict.sampler
     sequences = None

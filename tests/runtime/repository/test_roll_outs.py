@@ -63,8 +63,11 @@ def test_a_shadow_is_skipped_while_requests_wait(tmp_path):
 
 
 def test_a_stuck_shadow_fails_no_probe(tmp_path):
+    # A body with no nodes never looks for the stop.
+    loop = 'y = Loop(steps, "", zero) <body = step (int64 i, bool go, float sum) => (bool go, float sum) {}>'
+    stuck = graph(f"(int64 steps) => (float y) {{ {loop} }}", zero=0.0)
     two_versions(
-        tmp_path / "m", "shadow: {version: 2}", graph("(int64 steps) => (float y) { y = Cast<to = 1>(steps) }"), busy()
+        tmp_path / "m", "shadow: {version: 2}", graph("(int64 steps) => (float y) { y = Cast<to = 1>(steps) }"), stuck
     )
     with serving(tmp_path, "--max-run-seconds", 0.5) as server:
         assert server.infer("m", {"steps": np.array(2**30)})["y"] == 2**30
