@@ -1,6 +1,8 @@
 import os
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# The same on every machine. `make test-workers` runs the servers' tests again with two.
+os.environ.setdefault("JITNEY_WORKERS", "0")
 
 import pytest
 from hypothesis import settings

@@ -1,6 +1,7 @@
 """jitney's engine. The names exported here are its public API; every submodule is internal."""
 
 import os
+from typing import TYPE_CHECKING, Any
 
 # Each is read once, when its library is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -14,7 +15,9 @@ from jitney_runtime.core.errors import (
     LoadError,
     OverloadedError,
 )
-from jitney_runtime.model import Model, load_model
+
+if TYPE_CHECKING:
+    from jitney_runtime.model import Model, load_model
 
 __all__ = [
     "DeviceError",
@@ -26,3 +29,16 @@ __all__ = [
     "OverloadedError",
     "load_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These two bring in onnxruntime, which a server's fronts do without."""
+    if name not in ("Model", "load_model"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from jitney_runtime import model
+
+    return getattr(model, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

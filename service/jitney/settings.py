@@ -5,9 +5,9 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jitney_runtime.config.options import Options, setting
@@ -21,6 +21,9 @@ class Settings(BaseSettings, Options):
     host: str = setting("127.0.0.1", "Address to listen on.")
     port: int = setting(8000, "Port to listen on; 0 takes a free one.", ge=0, le=65535)
     grpc_port: int | None = setting(None, "Also serve gRPC, on this port.", see="grpc.md", ge=0, le=65535)
+    workers: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = setting(
+        "auto", "Processes that speak HTTP and gRPC for one engine; 0 is a single process.", see="workers.md"
+    )
     api_key: SecretStr | None = setting(None, "Require `Authorization: Bearer` with this key.", see=_KEYS)
     api_key_file: Path | None = setting(None, "A file of API keys, one a line.", see=_KEYS)
     admin_key: SecretStr | None = setting(None, "Allow loading and unloading, with this key.", see=_KEYS)

@@ -15,6 +15,7 @@ from jitney_runtime.batching.costs import CostModel
 from jitney_runtime.batching.execute import Execution, Shortage
 from jitney_runtime.batching.intake import Form, Intake
 from jitney_runtime.batching.policy import Policy, Ticket
+from jitney_runtime.core.breadcrumbs import breadcrumbs
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import DeviceError, DeviceLostError, ExpiredError, NotReadyError
 from jitney_runtime.core.limits import BatchLimits, QueueLimits
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 clock = time.monotonic
 
 
-class Job(Ticket):
+class Job(Ticket, kw_only=True):
     """A ticket, with what the policy never sees."""
 
     batcher: "Batcher"
@@ -80,6 +81,7 @@ class Watch:
     max_run_seconds: float
     on_shortage: Callable[[str, Shortage], None]  # called on the model's thread
     last_stop: Callable[[], float]  # of a run on the model's devices, for which others may have been waiting
+    on_fault: Callable[[str], None]  # called on the loop, once the model has broken down
 
 
 class Batcher:
@@ -105,15 +107,15 @@ class Batcher:
         self._loop_thread = 0
         self._dispatch_is_due = False
         self._departure_timer: asyncio.Handle | None = None
-        self._closed = False
+        self.is_closed = False
 
-    def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnAnswer) -> Job:
+    def submit(self, request: Request, inputs: Tensors, form: Form, on_done: OnAnswer, callers: int = 1) -> Job:
         """Queue `inputs`, which `intake` has accepted, as the request asks. Raises a refusal."""
         loop = self._loop
         # Asking asyncio for the loop costs a system call.
         if loop is None or self._loop_thread != get_ident() or not loop.is_running():
             loop = self._adopt(asyncio.get_running_loop())
-        if self._closed:
+        if self.is_closed:
             raise NotReadyError("the model has failed, and needs a restart" if self.fault else "the model is closed")
         now, limits = clock(), self.policy.queue_limits
         timeout = limits.timeout if request.timeout is None else min(request.timeout, limits.timeout)
@@ -126,10 +128,11 @@ class Batcher:
             now,
             now + timeout,
             priority,
-            self,
-            inputs,
-            on_done,
-            request.timeline,
+            callers,
+            batcher=self,
+            inputs=inputs,
+            on_done=on_done,
+            timeline=request.timeline,
         )
         if request.is_admitted:
             self.policy.add(job)
@@ -145,7 +148,7 @@ class Batcher:
 
     def close(self) -> None:
         """Fail whoever waits, and block until the running batches end."""
-        self._closed = True
+        self.is_closed = True
         for job in self._drain():
             job.finish(NotReadyError("the model was closed before this request ran"))
         if self._watchdog is not None:
@@ -195,18 +198,18 @@ class Batcher:
             job.finish(_expired(job))
 
     def _start(self, loop: asyncio.AbstractEventLoop, batch: list[Job], now: float) -> None:
-        self.stats.queue_seconds.observe_all([now - job.arrival for job in batch])
-        requests, rows = [job.inputs for job in batch], [job.rows for job in batch]
-        if not self._is_cheap(batch[0], sum(rows)):
+        for job in batch:
+            self.stats.queue_seconds.observe(now - job.arrival, job.callers)
+        if not self._is_cheap(batch[0], sum([job.rows for job in batch])):
             self._on_workers[batch[0]] = (now, batch)
             self._watchdog = self._watchdog or loop.call_later(self._watch.max_run_seconds, self._look_for_stuck_runs)
-            background.start(lambda: self._run_on_worker(loop, batch, now, requests, rows))
+            background.start(lambda: self._run_on_worker(loop, batch, now))
             if self.policy.running < self.runner.depth:
                 self._dispatch()
             return
         # CPU time, because being descheduled is not the model's doing.
         started = time.thread_time()
-        execution = self._execute(self.runner.run, requests, rows)
+        execution = self._execute(self.runner.run, batch)
         if time.thread_time() - started > INLINE_OVERRUN_SECONDS:
             self.may_run_inline = False
         self._finish(batch, now, execution)
@@ -221,23 +224,22 @@ class Batcher:
         loop: asyncio.AbstractEventLoop,
         batch: list[Job],
         started: float,
-        requests: list[Tensors],
-        rows: list[int],
     ) -> None:
         def run(inputs: Tensors) -> Tensors:
             batch[0].run_started = clock()
             return self.runner.run(inputs)
 
         place = self._places.get()
-        execution = self._execute(run, requests, rows)
+        execution = self._execute(run, batch)
         self._places.put(place)
         with contextlib.suppress(RuntimeError):  # the loop has closed, and its callers with it
             loop.call_soon_threadsafe(self._finish, batch, started, execution)
 
-    def _execute(self, run: Run, requests: list[Tensors], rows: list[int]) -> Execution | str:
+    def _execute(self, run: Run, batch: list[Job]) -> Execution | str:
         """The execution, or the fault that ends this model's service."""
+        crumb = breadcrumbs.drop(self._name)
         try:
-            execution = Execution(self.collator, run, requests, rows)
+            execution = Execution(self.collator, run, batch)
             if execution.shortages:
                 self._watch.on_shortage(self._name, execution.shortages[0])
         except DeviceLostError as error:
@@ -246,6 +248,8 @@ class Batcher:
             raise
         except BaseException as error:  # would end the thread, and leave its callers waiting
             return f"the model's worker died of {type(error).__name__}"
+        finally:
+            breadcrumbs.pick_up(crumb)
         return execution
 
     def _look_for_stuck_runs(self) -> None:
@@ -261,7 +265,8 @@ class Batcher:
     def _break_down(self, fault: str, batch: list[Job]) -> None:
         if self.fault is None:
             log.error("model failed", extra={"model": self._name, "error": fault})
-        self.fault, self._closed = self.fault or fault, True
+            asyncio.get_running_loop().call_soon(self._watch.on_fault, self._name)
+        self.fault, self.is_closed = self.fault or fault, True
         # The cause stays in the log: it may quote some caller's data.
         for job in [*batch, *(job for _, running in self._on_workers.values() for job in running)]:
             job.finish(DeviceError("the model failed while running this request's batch, and needs a restart"))
@@ -289,7 +294,11 @@ class Batcher:
         for job, result in zip(batch, execution.results, strict=True):
             if job.timeline is not None:
                 job.timeline.append(Interval("queue", job.arrival, started, {"model": self._name}))
-                job.timeline.append(Interval("run", started, ended, {"model": self._name, "batch_size": len(batch)}))
+                job.timeline.append(
+                    Interval(
+                        "run", started, ended, {"model": self._name, "batch_size": sum(each.callers for each in batch)}
+                    )
+                )
             job.finish(result)
         policy.note_answers(clock())
         if policy.tickets and not self._dispatch_is_due:

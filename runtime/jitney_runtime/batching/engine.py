@@ -9,12 +9,13 @@ from jitney_runtime.batching.batcher import Batcher
 from jitney_runtime.batching.intake import Form
 from jitney_runtime.batching.scatter import Line, Scatter, scatter_items
 from jitney_runtime.batching.sequences import Sequences
+from jitney_runtime.batching.stacks import queue_whole
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Start, Ticket
 from jitney_runtime.core.errors import InvalidRequestError
 from jitney_runtime.core.layout import LayoutError
-from jitney_runtime.core.request import Request, Result
+from jitney_runtime.core.request import Request, Result, Stack
 
 
 class GraphEngine:
@@ -44,6 +45,12 @@ class GraphEngine:
         return Lease(self._leases)
 
     def submit(self, group: Sequence[Request], on_done: OnDone) -> Ticket:
+        if (
+            type(group) is Stack
+            and self.description.takes_stacks
+            and (whole := queue_whole(self.batcher, self._start, group, on_done))
+        ):
+            return whole
         return OneByOne(self._start, group, on_done)
 
     def snapshot(self) -> Snapshot:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from jitney_runtime.batching.collate import Collator, Run
 from jitney_runtime.core.datatypes import Tensors
@@ -23,6 +24,19 @@ class Shortage:
     shapes: list[dict[str, tuple[int, ...]]]  # of its first requests
 
 
+class Part(Protocol):
+    inputs: Tensors
+    rows: int
+    callers: int
+
+
+@dataclass
+class _Piece:
+    inputs: Tensors
+    rows: int
+    callers: int = 1
+
+
 class Execution:
     """A failed batch is halved until the failure is one request's own, so no message can hold a neighbour's data.
 
@@ -32,14 +46,15 @@ class Execution:
 
     __slots__ = ("_collator", "_run", "results", "runs", "shortages")
 
-    def __init__(self, collator: Collator, run: Run, requests: Sequence[Tensors], rows: Sequence[int]) -> None:
+    def __init__(self, collator: Collator, run: Run, batch: Sequence[Part]) -> None:
         self._collator = collator
         self._run = run
         self.runs: list[RunTime] = []  # those that succeeded
         self.shortages: list[Shortage] = []
-        self.results = self._attempt(requests, rows)
+        self.results = self._attempt(batch)
 
-    def _attempt(self, requests: Sequence[Tensors], rows: Sequence[int]) -> Sequence[Result]:
+    def _attempt(self, batch: Sequence[Part]) -> Sequence[Result]:
+        requests, rows = [part.inputs for part in batch], [part.rows for part in batch]
         try:
             answers, run_time = self._collator.run(self._run, requests, rows)
         except DeviceLostError:
@@ -54,10 +69,11 @@ class Execution:
                 # The traceback would keep the whole batch's tensors alive.
                 return [error.with_traceback(None)]
         else:
+            run_time.requests = sum([part.callers for part in batch])
             self.runs.append(run_time)
             return answers
         half = len(requests) // 2
-        return [*self._attempt(requests[:half], rows[:half]), *self._attempt(requests[half:], rows[half:])]
+        return [*self._attempt(batch[:half]), *self._attempt(batch[half:])]
 
     def _in_halves(self, request: Tensors, rows: int) -> Result:
         layout = self._collator.layout
@@ -65,7 +81,7 @@ class Execution:
             return OutOfMemoryError("there is not enough memory to run this request, even alone")
         answers = []
         for start, stop in ((0, rows // 2), (rows // 2, rows)):
-            (result,) = self._attempt([layout.piece(request, start, stop)], [stop - start])
+            (result,) = self._attempt([_Piece(layout.piece(request, start, stop), stop - start)])
             if isinstance(result, Exception):
                 return result
             answers.append(result)

@@ -32,6 +32,7 @@ class Ticket(Struct, eq=False):
     arrival: float
     deadline: float
     priority: int
+    callers: int = 1  # several, if it stands for a stack of requests
 
 
 T = TypeVar("T", bound=Ticket)
@@ -76,6 +77,16 @@ class Policy(Generic[T]):
         ahead = sum(work for other, work in self._work_by_priority.items() if other <= priority)
         return self.costs.at_best(ahead) / self.instances
 
+    def would_admit(self, callers: int, rows: int, nbytes: int) -> bool:
+        """Whether so many new callers, with these rows and bytes in all, would each be admitted."""
+        limits, waiting = self.queue_limits, self.tickets + self.held
+        if waiting + callers > limits.max_requests or self.rows + self.held + rows > limits.max_rows:
+            return False
+        if self.nbytes + nbytes > limits.max_bytes:
+            return False
+        wait = self._wait(limits.default_priority) + self.costs.at_best(nbytes) / self.instances
+        return self.tickets + callers <= ALWAYS_ADMITTED or wait <= limits.max_seconds
+
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""
         self.check_room()
@@ -91,12 +102,12 @@ class Policy(Generic[T]):
         if group is None:
             group = self._groups[priority, ticket.key] = OrderedDict()
         group[ticket] = None
-        self.tickets += 1
+        self.tickets += ticket.callers
         self.rows += ticket.rows
         self.nbytes += ticket.nbytes
         self._work_by_priority[priority] = self._work_by_priority.get(priority, 0) + ticket.rows * ticket.width
         self._last_event = ticket.arrival
-        self._expected_back -= 1
+        self._expected_back -= ticket.callers
 
     def remove(self, ticket: T) -> bool:
         """False if the ticket was not waiting."""
@@ -107,11 +118,21 @@ class Policy(Generic[T]):
         del group[ticket]
         if not group:
             del self._groups[priority, ticket.key]
-        self.tickets -= 1
+        self.tickets -= ticket.callers
         self.rows -= ticket.rows
         self.nbytes -= ticket.nbytes
         if work := self._work_by_priority.pop(priority, 0) - ticket.rows * ticket.width:
             self._work_by_priority[priority] = work
+        return True
+
+    def lighten(self, ticket: T) -> bool:
+        """One of a stack's callers has gone, and the rest keep their place. False if the ticket was not waiting."""
+        if ticket not in self._groups.get((ticket.priority, ticket.key), ()):
+            return False
+        rows, nbytes = ticket.rows // ticket.callers, ticket.nbytes // ticket.callers
+        ticket.callers, ticket.rows, ticket.nbytes = ticket.callers - 1, ticket.rows - rows, ticket.nbytes - nbytes
+        self.tickets, self.rows, self.nbytes = self.tickets - 1, self.rows - rows, self.nbytes - nbytes
+        self._work_by_priority[ticket.priority] -= rows * ticket.width
         return True
 
     def _empty(self) -> None:
@@ -163,7 +184,8 @@ class Policy(Generic[T]):
         while self._groups:
             chosen = self._choose()
             late = [ticket for ticket in chosen if ticket.deadline < now]
-            if not late and len(chosen) == self.tickets and not self.held:
+            callers = sum([ticket.callers for ticket in chosen])
+            if not late and callers == self.tickets and not self.held:
                 self._empty()  # the usual case, and far quicker
             else:
                 for ticket in late or chosen:
@@ -171,7 +193,7 @@ class Policy(Generic[T]):
             if not late:
                 self._batches += 1
                 self.running += 1
-                self._last_batch_size = len(chosen)
+                self._last_batch_size = callers
                 return chosen, expired
             expired += late
         return [], expired

@@ -170,6 +170,7 @@ class ModelConfig(_Section):
     threads: Count | None = None
     runner: Annotated[Literal["auto", "plain", "bucketed"], _any_case] = "auto"
     cuda_graphs: bool | None = None  # None: jitney's default
+    isolate: bool = False
     batching: BatchingConfig = BatchingConfig()
     padding: PaddingConfig | None = None
     sequence: SequenceConfig | None = None

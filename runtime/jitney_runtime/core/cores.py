@@ -1,10 +1,12 @@
-"""How much CPU and memory this process may really use. onnxruntime looks only at the host."""
+"""How much CPU and memory this process may really use, and whether it has a GPU. onnxruntime sees only the host."""
 
 import math
 import os
 from pathlib import Path
 
 import psutil
+
+from jitney_runtime.core import family
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -14,6 +16,14 @@ def usable_cores() -> int:
     quota = cpu_quota()
     # Rounded down: threads past the quota get the whole process throttled.
     return allowed if quota is None else max(1, min(allowed, math.floor(quota)))
+
+
+def gpu_is_present() -> bool:
+    return not gpus_are_hidden() and any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+def gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def cpu_quota(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgroup")) -> float | None:
@@ -32,7 +42,7 @@ def free_memory(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cg
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():
             # The cgroup's own usage figure counts page cache, which the kernel gives back.
-            free.append(int(limit[0]) - psutil.Process().memory_info().rss)
+            free.append(int(limit[0]) - family.resident_bytes())
     return max(0, min(free))
 
 

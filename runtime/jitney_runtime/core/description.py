@@ -69,6 +69,7 @@ class Description:
     sequence: KeptState | None = None
     task: Task | None = None
     why_no_task: str | None = None  # if its files suggested one
+    takes_stacks: bool = False  # whether a `Stack` costs it less than the same requests one by one
     tf32: bool = False
     precision: Conversion | None = None
     gpu: OnGpu | None = None

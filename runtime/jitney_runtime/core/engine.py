@@ -49,6 +49,7 @@ class Snapshot(Struct):
     queued_rows: int = 0
     queued_bytes: int = 0
     limits: Sequence[BatchLimits] = ()  # of each of its queues; they shrink when memory runs out
+    is_returning: bool = False  # its process has died, and another is loading it
 
     @property
     def is_idle(self) -> bool:
@@ -119,7 +120,12 @@ class OneByOne:
 
     def _end(self, place: int, result: Result) -> None:
         self._running.pop(place, None)
-        try:
-            self._on_done((place,), (result,))
-        except Exception:
-            log.exception("a request's callback failed")
+        tell(self._on_done, (place,), (result,))
+
+
+def tell(on_done: OnDone, places: Sequence[int], results: Sequence[Result]) -> None:
+    """One caller's failing callback must not cost the others their answers."""
+    try:
+        on_done(places, results)
+    except Exception:
+        log.exception("a request's callback failed")

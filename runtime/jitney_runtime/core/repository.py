@@ -5,7 +5,7 @@ Only the event loop changes any of it, and it replaces a dict rather than change
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -43,7 +43,10 @@ class Entry:
         """Why it does not serve."""
         if self.engine is None:
             return self.failure
-        return "it has failed, and needs a restart" if self.is_faulty else None
+        now = self.engine.snapshot()
+        if now.fault:
+            return "it has failed, and needs a restart"
+        return "its process has died, and is being restarted" if now.is_returning else None
 
     def ready_engine(self) -> Engine:
         if self.engine is None:
@@ -89,6 +92,9 @@ class Repository(ABC):
         self.retiring: list[Engine] = []  # replaced or unloaded, and still in use
         self.is_starting = True
         self.awaited: set[Entry] = set()  # there at the start, and not yet loaded
+        self.on_change: Callable[[], None] = lambda: (
+            None
+        )  # of any of these, or of an entry; it looks once the loop turns
 
     @abstractmethod
     async def start(self) -> None:

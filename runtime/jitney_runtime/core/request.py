@@ -1,7 +1,7 @@
 """What a caller hands an engine, and what it gets back."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -28,3 +28,33 @@ class Request(Struct):  # made several times faster than a dataclass
     for_task: bool = False  # the items come from the task's reader, and the answers go to its head
     is_admitted: bool = False  # it continues work already accepted, so it is not refused for lack of room
     timeline: list[Interval] | None = None  # if set, its waits and runs are added before it is answered
+
+
+class _Stacked:
+    """Tensors of one shape for several callers, held as one array for each name. Its first axis is the callers."""
+
+    __slots__ = ("size", "tensors")
+
+    def __init__(self, tensors: Tensors, size: int) -> None:
+        self.tensors, self.size = tensors, size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.tensors, self.size)
+
+    def of(self, place: int) -> Tensors:
+        return {name: array[place, ...] for name, array in self.tensors.items()}
+
+
+class Stack(_Stacked, Sequence[Request]):
+    """A group of plain requests. An engine may treat it as any other group, or queue it whole."""
+
+    def __getitem__(self, place: Any) -> Any:
+        return Request([self.of(place)])
+
+
+class StackedAnswers(_Stacked, Sequence[Result]):
+    def __getitem__(self, place: Any) -> Any:
+        return [self.of(place)]

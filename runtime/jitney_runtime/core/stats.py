@@ -1,9 +1,9 @@
 """Counts of a model's work, in plain numbers that only the event loop writes."""
 
 import time
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -21,18 +21,13 @@ class Histogram:
         self.counts = [0] * (len(bounds) + 1)
         self.sum = 0.0
 
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.bounds, value)] += 1
-        self.sum += value
+    def observe(self, value: float, times: int = 1) -> None:
+        self.counts[bisect_left(self.bounds, value)] += times
+        self.sum += value * times
 
-    def observe_all(self, values: Sequence[float]) -> None:
-        ordered, below = sorted(values), 0
-        while below < len(ordered):
-            bucket = bisect_left(self.bounds, ordered[below])
-            stop = bisect_right(ordered, self.bounds[bucket]) if bucket < len(self.bounds) else len(ordered)
-            self.counts[bucket] += stop - below
-            below = stop
-        self.sum += sum(ordered)
+    def add(self, other: "Histogram") -> None:
+        self.counts = [own + more for own, more in zip(self.counts, other.counts, strict=True)]
+        self.sum += other.sum
 
     @property
     def count(self) -> int:
@@ -45,11 +40,25 @@ class RequestCounts:
         self.success_seconds = Histogram(SECONDS)
         self.failure_seconds = Histogram(SECONDS)
 
+    def add(self, other: "RequestCounts") -> None:
+        add_counts(self.by_outcome, other.by_outcome)
+        self.success_seconds.add(other.success_seconds)
+        self.failure_seconds.add(other.failure_seconds)
+
 
 class ShadowCounts:
     def __init__(self) -> None:
         self.by_outcome = dict.fromkeys(("agreed", "disagreed", "failed", "skipped"), 0)
         self.difference = Histogram(DIFFERENCES)
+
+    def add(self, other: "ShadowCounts") -> None:
+        add_counts(self.by_outcome, other.by_outcome)
+        self.difference.add(other.difference)
+
+
+def add_counts(counts: dict[str, int], more: Mapping[str, int]) -> None:
+    for key, count in more.items():
+        counts[key] = counts.get(key, 0) + count
 
 
 @dataclass(slots=True)
@@ -71,7 +80,13 @@ class TimeTotals:
     compute: float = 0.0
     split: float = 0.0
 
-    def add(self, run: RunTime, times: int) -> None:
+    def add(self, other: "TimeTotals") -> None:
+        self.count += other.count
+        self.collate += other.collate
+        self.compute += other.compute
+        self.split += other.split
+
+    def record(self, run: RunTime, times: int) -> None:
         self.count += times
         self.collate += run.collate * times
         self.compute += run.compute * times
@@ -87,13 +102,29 @@ class ModelStats:
         self.per_batch_size: dict[int, TimeTotals] = {}
         self.last_run = 0.0
 
+    def add(self, other: "ModelStats") -> None:
+        self.queue_seconds.add(other.queue_seconds)
+        self.compute_seconds.add(other.compute_seconds)
+        self.batch_rows.add(other.batch_rows)
+        self.per_request.add(other.per_request)
+        self.last_run = max(self.last_run, other.last_run)
+        for rows, totals in other.per_batch_size.items():
+            if rows in self.per_batch_size or len(self.per_batch_size) < MAX_BATCH_SIZES:
+                self.per_batch_size.setdefault(rows, TimeTotals()).add(totals)
+
+    def take(self) -> "ModelStats":
+        """The counts so far. These start again from zero."""
+        taken = ModelStats()
+        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
+        return taken
+
     def record(self, run: RunTime) -> None:
         self.compute_seconds.observe(run.compute)
         self.batch_rows.observe(run.rows)
-        self.per_request.add(run, run.requests)
+        self.per_request.record(run, run.requests)
         self.last_run = time.time()
         if run.rows in self.per_batch_size:
-            self.per_batch_size[run.rows].add(run, 1)
+            self.per_batch_size[run.rows].record(run, 1)
         elif len(self.per_batch_size) < MAX_BATCH_SIZES:
             self.per_batch_size[run.rows] = TimeTotals(1, run.collate, run.compute, run.split)
 

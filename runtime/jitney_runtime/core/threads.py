@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import gc
 import math
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -95,6 +97,15 @@ class _Outcome:
             future.set_exception(self._errors.pop())
         else:
             future.set_result(self._value)
+
+
+def tune_interpreter() -> None:
+    """For a process that serves, once its imports are done."""
+    # What exists now lives for good. Leaving it out of collections cuts the slowest requests' latency.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    # The loop gives up the GIL at every read, and waits this long for it while a thread decodes. The default is 5 ms.
+    sys.setswitchinterval(0.001)
 
 
 # For models' batches, loads and whatever else must not wait for other work.

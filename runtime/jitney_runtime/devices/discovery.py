@@ -5,12 +5,11 @@ import ctypes
 import functools
 import importlib.util
 import io
-import os
-from pathlib import Path
 
 import onnxruntime
 
 from jitney_runtime.config.model_yaml import parse_device
+from jitney_runtime.core.cores import gpu_is_present
 from jitney_runtime.core.errors import DeviceError
 from jitney_runtime.devices.device import Cpu, CpuWorker, Device
 
@@ -41,10 +40,6 @@ def find_device(name: str, copy: int = 0) -> Device:
         raise DeviceError(f"cannot use the GPU: {error}. To run without it, pass --device cpu") from error
 
 
-def gpu_is_present() -> bool:
-    return not gpus_are_hidden() and any(Path("/dev").glob("nvidia[0-9]*"))
-
-
 def count_gpus() -> int:
     """Those that `auto` may use."""
     if not gpu_is_present():
@@ -53,10 +48,6 @@ def count_gpus() -> int:
     from jitney_runtime.devices import cuda
 
     return len(cuda.gpu_names())
-
-
-def gpus_are_hidden() -> bool:
-    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def check_driver() -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jitney_runtime.audit.planning import Planned
 from jitney_runtime.batching.padding import Padding
+from jitney_runtime.batching.stacks import may_stack
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.description import Conversion, Description, KeptState
@@ -52,6 +53,7 @@ def describe_graph(
         sequence=KeptState(state, spec.sequence.idle_seconds) if spec.sequence else None,
         task=task.task,
         why_no_task=task.why_none,
+        takes_stacks=may_stack(planned.plan, spec),
         tf32=settings.tf32,
         precision=conversion,
         gpu=planned.gpu,

@@ -37,7 +37,21 @@ from jitney_runtime.sources.source import Source
 from jitney_runtime.tasks.choice import OpenTask, open_task
 from jitney_runtime.tasks.sparse import untranspose
 
-_KEYS_WITH_PLACEMENT = {"placement", "device", "threads", "runner", "cuda_graphs", "tf32", "batching", "outputs"}
+_KEYS_WITH_PLACEMENT = {
+    "placement",
+    "device",
+    "threads",
+    "runner",
+    "cuda_graphs",
+    "tf32",
+    "batching",
+    "outputs",
+    "isolate",
+}
+
+
+class IsolationWantedError(Exception):
+    """The model is to be loaded in a process of its own."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Host:
     with_task: bool = True
     on_weights: Callable[[Collection[Path]], None] = lambda paths: None  # external ones, before they are read
     on_shortage: Callable[[str, Shortage], None] = lambda model, shortage: None
+    on_fault: Callable[[str], None] = lambda model: None
+    isolates: Callable[[Spec], bool] | None = None  # whether a model gets a process of its own; None: none can
 
 
 def load(source: Source, options: Options, host: Host | None = None) -> Engine:
@@ -61,6 +77,17 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
     spec = resolve(source, options, count_gpus, host.models)
     if spec.pipeline or source.path.is_dir():
         return _load_pipeline(spec, host)
+    if host.isolates and host.isolates(spec):
+        raise IsolationWantedError
+    engine = _load_file(spec, options, host)
+    if spec.isolate and not host.isolates:
+        note = "isolate: only `jitney serve`, on Linux, gives a model a process of its own"
+        engine.description = replace(engine.description, notes=[*engine.description.notes, note])
+    return engine
+
+
+def _load_file(spec: Spec, options: Options, host: Host) -> Engine:
+    source = spec.source
     # The file's bytes, and the graph parsed from them.
     require_memory(Cpu(), 2 * source.path.stat().st_size, options.memory_reserve_bytes)
     graph = read_graph(source.path)
@@ -94,7 +121,7 @@ def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) ->
         warmed = warm_up(planned, spec.declared, spec.source.folder) if spec.declared and spec.source.folder else []
         description = with_declared(description, spec, warmed)
 
-    watch = Watch(spec.options.max_run_seconds, host.on_shortage, partial(last_stop, devices))
+    watch = Watch(spec.options.max_run_seconds, host.on_shortage, partial(last_stop, devices), host.on_fault)
     open_batcher = partial(Batcher, spec.source.name, queue_limits=spec.queue, stats=host.stats, watch=watch)
     batcher, sampler = open_batcher(planned.plan), examined.verdict.sampler
     sequences = None

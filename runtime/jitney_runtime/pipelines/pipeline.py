@@ -60,6 +60,7 @@ class Pipeline:
             queued_rows=sum(step.queued_rows for step in own),
             queued_bytes=sum(step.queued_bytes for step in own),
             limits=[limits for step in own for limits in step.limits],
+            is_returning=any(step.is_returning for step in steps),
         )
 
     def close(self) -> None:
@@ -170,6 +171,7 @@ def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[s
         gpus=sorted({gpu for part in parts for gpu in part.gpus}),
         task=None,
         why_no_task=None,
+        takes_stacks=False,
         runner="pipeline",
         signature=wiring.signature,
         labels={name: names for name, names in labels.items() if name in outputs},

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jitney_runtime.config.options import Options
+from jitney_runtime.core.breadcrumbs import breadcrumbs
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import JitneyError, LoadError, LoadLaterError, quote_all
 from jitney_runtime.devices.memory import trim_heap
-from jitney_runtime.loading.load import Host, load
+from jitney_runtime.loading.load import Host, IsolationWantedError, load
 from jitney_runtime.sources.source import Source
 from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
 
@@ -23,6 +24,7 @@ class Attempt:
     failure: str | None = None
     may_pass: bool = False  # the failure may, with no change to the files
     weights: Stamps = field(default_factory=dict)  # known only once the graph has been read
+    wants_isolation: bool = False  # nothing was tried
 
 
 def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, settle_seconds: float) -> Attempt:
@@ -34,6 +36,7 @@ def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, s
             if stamp and (0 <= time.time() - stamp.changed_ns / 1e9 < settle_seconds or is_being_written(path)):
                 raise LoadLaterError(f"{path} is still being written")
 
+    crumb = breadcrumbs.drop(source.name)
     try:
         engine = load(source, options, replace(host, on_weights=note_weights))
         before = attempt.weights | stamps
@@ -41,6 +44,8 @@ def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, s
             engine.close()
             raise LoadLaterError("its files changed while it was being loaded")
         attempt.engine = engine
+    except IsolationWantedError:
+        attempt.wants_isolation = True
     except JitneyError as error:
         attempt.failure, attempt.may_pass = (
             str(error),
@@ -54,4 +59,5 @@ def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, s
         log.exception("loading failed unexpectedly", extra={"model": source.name})
         attempt.failure = f"{type(error).__name__}: {error}"
     trim_heap()
+    breadcrumbs.pick_up(crumb)
     return attempt

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 
 from jitney_runtime.config.options import Options
@@ -16,8 +17,10 @@ from jitney_runtime.core.threads import background
 from jitney_runtime.devices import nvml
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.loading.load import Host
+from jitney_runtime.remote.children import MOST_FAILED_RESTARTS, BackOff, Death
 from jitney_runtime.repository.attempts import Attempt, attempt_load
 from jitney_runtime.repository.catalog import Catalog, Place
+from jitney_runtime.repository.isolation import IsolatedEngine, Isolation, attempt_apart
 from jitney_runtime.repository.lifecycle import Loaded, There, next_action
 from jitney_runtime.repository.listings import Listing
 from jitney_runtime.repository.memory_reports import MemoryReports
@@ -42,12 +45,15 @@ class Kept(Entry):
     retry_at: float | None = None
     serial: int | None = None  # tells its engine from every other
     stats: ModelStats = field(default_factory=ModelStats)
+    back_off: BackOff = field(default_factory=BackOff)
 
 
 class Keeper(Repository):
     """The repository whose models are in this process. Its coroutines run on the loop that serves, and take turns."""
 
-    def __init__(self, places: Iterable[Place], options: Options, may_be_empty: bool = False) -> None:
+    def __init__(
+        self, places: Iterable[Place], options: Options, may_be_empty: bool = False, isolation: Isolation | None = None
+    ) -> None:
         """Finds the models, and loads none."""
         super().__init__()
         find_device(options.device)  # an unusable device is one error, not one for each model
@@ -55,7 +61,11 @@ class Keeper(Repository):
         self._catalog = Catalog(places, options.cache_folder, may_be_empty, options.set)
         self._options = options
         self._reports = MemoryReports(options.report_folder, lambda: self.engines, options.model_dump())
-        self._unloaded: set[str] = set()  # on request; they stay so until they are asked for
+        self.unloaded: set[str] = set()  # on request; they stay so until they are asked for
+        self.on_fault: Callable[[str], None] = lambda model: None
+        self.on_unloaded: Callable[[], None] = lambda: None  # that set has changed
+        self._isolation = isolation
+        self._revivals: set[asyncio.Task[None]] = set()
         self._accepted: dict[str, Sighting] = {}
         self._weights: dict[tuple[str, str], Stamps] = {}
         self._turn = asyncio.Lock()
@@ -74,6 +84,7 @@ class Keeper(Repository):
                 await self._reconcile()
             finally:
                 self.is_starting = False
+                self.on_change()
 
     def keep_watch(self) -> None:
         if self._options.watch and (self._watching is None or self._watching.done()):
@@ -82,7 +93,7 @@ class Keeper(Repository):
     async def index(self, only_ready: bool) -> list[IndexLine]:
         listings = {} if only_ready else await background.run(self._catalog.glance)
         lines = [
-            IndexLine(name, version, "UNAVAILABLE", "unloaded" if name in self._unloaded else "not loaded")
+            IndexLine(name, version, "UNAVAILABLE", "unloaded" if name in self.unloaded else "not loaded")
             for name, listing in listings.items()
             for version in listing.present
         ]
@@ -119,8 +130,9 @@ class Keeper(Repository):
             if name not in seen:
                 raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, seen)}")
             for each in self._loaded_along_with(name, seen):
-                self._unloaded.discard(each)
+                self.unloaded.discard(each)
                 self._accept(each, seen[each])
+            self.on_unloaded()
             for entry in self.kept.get(name, {}).values():
                 if entry.failure:
                     entry.marks = replace(entry.marks, tried=None)
@@ -140,11 +152,12 @@ class Keeper(Repository):
 
     async def unload(self, name: str, with_steps: bool = False) -> None:
         async with self._turn:
-            if name not in self._unloaded:
+            if name not in self.unloaded:
                 self.versions(name)
-            self._unloaded.add(name)
+            self.unloaded.add(name)
             if with_steps and name in self._accepted:
-                self._unloaded.update(self._accepted[name].listing.steps)
+                self.unloaded.update(self._accepted[name].listing.steps)
+            self.on_unloaded()
             await self._reconcile()
 
     async def _scan(self) -> dict[str, Sighting]:
@@ -164,7 +177,7 @@ class Keeper(Repository):
             self._accepted[name] = sighting.after(self._accepted.get(name))
 
     async def _reconcile(self, settle_seconds: float = 0) -> None:
-        wanted = {name: each for name, each in self._accepted.items() if name not in self._unloaded}
+        wanted = {name: each for name, each in self._accepted.items() if name not in self.unloaded}
         gone = [Sighting(Listing(name, ()), {}) for name in self.models if name not in wanted]
         for sighting in wanted.values():
             self._publish(sighting.listing, self._entries(sighting.listing))
@@ -197,9 +210,14 @@ class Keeper(Repository):
     async def _load(self, entry: Kept, source: Source, sighting: Sighting, settle_seconds: float) -> None:
         # The models share the cores, so that together they never start more threads than the process may run.
         graphs = sum(not each.listing.config.pipeline for each in self._accepted.values())
-        host = Host(self._step_engine, graphs, entry.stats, on_shortage=self._reports.write)
+        isolation = self._isolation
+        host = Host(self._step_engine, graphs, entry.stats, on_shortage=self._reports.write, on_fault=self.on_fault)
+        host = replace(host, isolates=isolation.is_for) if isolation else host
         stamps, started = sighting.stamps[source.version], time.monotonic()
         attempt = await background.run(attempt_load, source, stamps, self._options, host, settle_seconds)
+        if isolation and attempt.wants_isolation:
+            on_death = partial(self._on_death, entry)
+            attempt = await attempt_apart(isolation, source, stamps, self._options, host, settle_seconds, on_death)
         # Later scans will stamp this graph's weights, so its mark must have them too, and not the last graph's.
         dropped = self._weights.get((source.name, source.version), {}).keys() - attempt.weights.keys()
         self._weights[source.name, source.version] = attempt.weights
@@ -207,6 +225,30 @@ class Keeper(Repository):
         sighting.stamps[source.version] = {path: stamp for path, stamp in all_stamps.items() if path not in dropped}
         entry.retry_at = started + RETRY_WAIT * (time.monotonic() - started) if attempt.may_pass else None
         _record(entry, source, attempt, self._mark(sighting, source))
+
+    def _on_death(self, entry: Kept, engine: IsolatedEngine, death: Death) -> None:
+        """The dead engine keeps its place, and refuses, so that its callers never get another version's answers."""
+        self.on_change()
+        task = asyncio.create_task(self._revive(entry, engine, death.age_seconds))
+        self._revivals.add(task)
+        task.add_done_callback(self._revivals.discard)
+
+    async def _revive(self, entry: Kept, dead: IsolatedEngine, age_seconds: float) -> None:
+        for failures in count():
+            if failures == MOST_FAILED_RESTARTS:
+                dead.give_up("its process has died, and it does not load again")
+                self.on_change()
+            await asyncio.sleep(entry.back_off.after(0 if failures else age_seconds))
+            async with self._turn:
+                if dead not in self.engines:
+                    return
+                entry.marks = replace(entry.marks, tried=None)
+                # The files may have changed since they were loaded.
+                if sighting := (await self._scan()).get(entry.name):
+                    await self._accept_unless_open(entry.name, sighting)
+                await self._reconcile()
+                if dead not in self.engines:
+                    return
 
     def _step_engine(self, name: str, version: str | None) -> Engine:
         return self.entry(name, version).ready_engine()
@@ -226,6 +268,7 @@ class Keeper(Repository):
 
     def _publish(self, listing: Listing, entries: dict[str, Kept]) -> None:
         name, before = listing.name, self.models.get(listing.name)
+        self.on_change()
         awaited = self.awaited.intersection(self.kept.get(name, {}).values())
         stable = [entries[each.version] for each in listing.wanted if each.version != listing.config.candidate]
         self.awaited -= awaited

@@ -48,6 +48,7 @@ def _close_idle(repository: Repository) -> None:
     for engine in idle:
         engine.close()
     if idle:
+        repository.on_change()
         loop.call_later(CHECK_SECONDS, background.start, _give_back_memory)
 
 

@@ -10,8 +10,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from jitney.settings import Settings
 from jitney_runtime.core.description import Description
-from jitney_runtime.core.repository import Entry
+from jitney_runtime.core.repository import Entry, Repository
 from jitney_runtime.core.signature import TensorSpec
 
 PIPED_WIDTH = 240
@@ -27,6 +28,15 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[list[str]]]) ->
 
 def print_models(entries: Iterable[Entry]) -> None:
     print_table(("model", "device", "signature", "batching"), map(_row, entries))
+
+
+def announce(repository: Repository, settings: Settings, url: str) -> None:
+    entries, ready = repository.entries, len(repository.engines)
+    if entries:
+        print_models(entries)
+    if ready or settings.models_may_come:
+        print(f"Serving {ready} of {len(entries)} at {url} (the API is at {url}/docs)")
+    sys.stdout.flush()
 
 
 def as_json(entry: Entry, path: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from jitney import __version__
 from jitney.cli.describe import print_table
 from jitney_runtime.config.model_yaml import parse_device
 from jitney_runtime.core import cores
+from jitney_runtime.core.cores import gpu_is_present, gpus_are_hidden
 from jitney_runtime.core.errors import DeviceError, JitneyError
 from jitney_runtime.devices import discovery
 from jitney_runtime.devices.selftest import check_ops
@@ -57,7 +58,7 @@ def _wanted_gpu(device: str) -> int | None:
         kind, _, number = parse_device(device).partition(":")
     except ValueError as error:
         raise JitneyError(f"device: {error} (from --device or JITNEY_DEVICE)") from error
-    if kind == "cuda" or (kind == "auto" and discovery.gpu_is_present()):
+    if kind == "cuda" or (kind == "auto" and gpu_is_present()):
         return int(number or 0)
     return None
 
@@ -77,7 +78,7 @@ def _has_problem(rows: list[tuple[str, str, str]]) -> bool:
 def _why_the_cpu(device: str) -> str:
     if parse_device(device) != "auto":
         return "Models will run on the CPU, as asked."
-    no_gpu = "CUDA_VISIBLE_DEVICES hides every GPU" if discovery.gpus_are_hidden() else "There is no NVIDIA GPU here"
+    no_gpu = "CUDA_VISIBLE_DEVICES hides every GPU" if gpus_are_hidden() else "There is no NVIDIA GPU here"
     return f"{no_gpu}, so models will run on the CPU."
 
 

@@ -1,12 +1,11 @@
-"""Carries the plain infer request from the socket to the engine and back, with no task, future or ASGI scope.
+"""Carries plain infer and :predict requests from the socket to a group or a call, with no task, future or ASGI scope.
 
-This is only a transport: `Call` does the work in both lanes. Whatever is pipelined, chunked, compressed, large or
-back-pressured is left to uvicorn and FastAPI.
+This is only a transport. Whatever is pipelined, chunked, compressed, large or back-pressured is left to FastAPI.
 """
 
 import asyncio
 import re
-from functools import partial
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote
@@ -16,14 +15,23 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from jitney.http.connection import Connection
 from jitney.protocols.oip import OipDecoder
-from jitney.protocols.wire import JSON_HEADERS, Headers, Reply
-from jitney.serving.call import SMALL_BYTES, Call, Route, Target
+from jitney.protocols.predict import PredictDecoder
+from jitney.protocols.wire import Headers, Reply, WireFormat
+from jitney.serving.call import SMALL_BYTES, Call, Route, Target, given_id
+from jitney.serving.groups import Gatherer, Group, Kind, kind_of
+from jitney.serving.service import Service
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
 # The name is printable ASCII without `"`, `#`, `?` or a slash, even an escaped one. FastAPI gets any other.
-_match_route = re.compile(rb"/v2/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?/infer").fullmatch
+_MODEL = rb"/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?"
+_ROUTES: dict[re.Pattern[bytes], WireFormat] = {
+    re.compile(b"/v2%s/infer" % _MODEL): OipDecoder,
+    re.compile(b"/v1%s:predict" % _MODEL): PredictDecoder,
+}
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
+
+Header = tuple[bytes, bytes]
 
 
 class _Head(Struct):
@@ -33,12 +41,15 @@ class _Head(Struct):
     headers: Headers
     body_bytes: int
     keep_alive: bool
+    request_id: bytes | None
+    kind: Kind | None  # of the groups that it may join
 
 
 class _Cycle(Struct):
     """Stands in for uvicorn's RequestResponseCycle, whose flags uvicorn reads and sets."""
 
     keep_alive: bool
+    head: _Head
     response_complete: bool = False
     response_started: bool = False  # it stays so, since a reply is written all at once
     disconnected: bool = False
@@ -48,20 +59,42 @@ class _Cycle(Struct):
         return asyncio.Event()  # uvicorn sets it when the connection is lost, and nothing here waits for that
 
 
+class _Lanes:
+    """What a server's connections share. To a group, it is their carrier."""
+
+    def __init__(self, service: Service) -> None:
+        # Clients repeat their headers byte for byte, so those that the parser has accepted once need no second parse.
+        self.known_heads: dict[bytes, _Head] = {}
+        self.gather = Gatherer(service, self).add
+        self._request_ids = service.request_ids
+
+    def open_call(self, caller: "FastLane") -> Call:
+        return caller.open_call()
+
+    def answer(self, callers: Sequence["FastLane"], bodies: Sequence[bytes], headers: Sequence[Header]) -> None:
+        opening, now = _opening(200, [*headers, *callers[0].server_state.default_headers]), monotonic()
+        for lane, body, new_id in zip(callers, bodies, self._request_ids, strict=False):
+            lane.write_reply(opening, new_id, body, now)
+
+
+def fast_lane_for(service: Service) -> type["FastLane"]:
+    return type("FastLane", (FastLane,), {"service": service, "_lanes": _Lanes(service)})
+
+
 class FastLane(Connection):
-    # Clients repeat their headers byte for byte, so those that the parser has accepted once need no second parse.
-    known_heads: dict[bytes, _Head]
+    _lanes: _Lanes
     cycle: Any
 
     _head: _Head | None = None  # of the last request parsed, if the lane took it
     _body_left = 0
     _last_chunk = b""
     _requests_parsed = 0
-    _call: Call | None = None  # unanswered; `cycle` may already be a later, pipelined request
+    # The request that is not answered yet, and where it is. uvicorn's `cycle` may already be a later, pipelined one.
+    _unanswered: _Cycle | None = None
+    _call: Call | None = None
+    _group: "Group[FastLane] | None" = None
     _last_active = 0.0
     _idle_timer: asyncio.TimerHandle | None = None
-    # For a 200 in JSON, with the server's headers that it was made from. uvicorn replaces those every second.
-    _usual_opening: tuple[list[tuple[bytes, bytes]] | None, bytes] = (None, b"")
 
     def data_received(self, data: bytes) -> None:
         self._last_active = monotonic()
@@ -69,41 +102,35 @@ class FastLane(Connection):
             super().data_received(data)
             return
         head_bytes, blank_line, body = data.partition(b"\r\n\r\n")
-        head = self.known_heads.get(head_bytes)
+        head = self._lanes.known_heads.get(head_bytes)
         if head is not None and blank_line and head.body_bytes == len(body):
             if self.timeout_keep_alive_task is not None or self._upload_timer is not None:
                 self._unset_keepalive_if_required()
                 self._stop_upload_timer()
-            call = self._begin(head)
-            if call.admit(head.body_bytes):
-                call.run(body)
+            self.cycle = self._unanswered = _Cycle(head.keep_alive and self._last_active < self.deadline, head)
+            self._start(head, body)
             return
         self._head, self._requests_parsed = None, 0
         super().data_received(data)
-        head = self._head
+        head, known_heads = self._head, self._lanes.known_heads
         is_one_request = self._requests_parsed == 1 and not self.is_mid_request
         if is_one_request and head and head.body_bytes == len(body) and len(head_bytes) <= MAX_REMEMBERED_HEAD_BYTES:
-            if len(self.known_heads) >= MAX_REMEMBERED_HEADS:
-                self.known_heads.clear()
-            self.known_heads[head_bytes] = head
+            if len(known_heads) >= MAX_REMEMBERED_HEADS:
+                known_heads.clear()
+            known_heads[head_bytes] = head
 
     def take_request(self) -> bool:
         self._requests_parsed += 1
-        route, headers = _match_route(self.url), dict(self.headers)
+        route, headers = _find_route(self.url), dict(self.headers)
         if route is None or not self._can_take(headers):
             self._head = None
             return False
-        model, version = unquote(route[1]), (route[2] and route[2].decode()) or None
         length, keep_alive = int(headers[b"content-length"]), self.parser.should_keep_alive()
-        self._head = _Head(Route(OipDecoder, Target(model, version)), headers, length, keep_alive)
+        kind = kind_of(self.service, route, headers, length)
+        head = self._head = _Head(route, headers, length, keep_alive, given_id(headers), kind)
+        self.cycle = self._unanswered = _Cycle(keep_alive and self._last_active < self.deadline, head)
         self._body_left = length
-        self._begin(self._head).admit(length)
         return True
-
-    def _begin(self, head: _Head) -> Call:
-        cycle = self.cycle = _Cycle(head.keep_alive and self._last_active < self.deadline)
-        call = self._call = Call(self.service, head.route, head.headers, partial(self._respond, cycle))
-        return call
 
     def _is_free(self) -> bool:
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
@@ -121,38 +148,53 @@ class FastLane(Connection):
     def on_body(self, body: bytes) -> None:
         if self._head is None:
             super().on_body(body)
-        elif self._call is not None:
+        elif self._unanswered is not None:
             self._body_left -= len(body)
-            if self._body_left:
-                self._call.receive(body)
-            else:
+            if not self._body_left:
                 self._last_chunk = body
+            elif self._call is not None:
+                self._call.receive(body)
+            elif (call := self.open_call()).admit(self._head.body_bytes):
+                call.receive(body)
 
     def finish_request(self) -> None:
         if self._head is None:
             super().finish_request()
-        elif self._call is not None:
+        elif self._unanswered is not None:
             last_chunk, self._last_chunk = self._last_chunk, b""
-            self._call.run(last_chunk)
+            if self._call is None:
+                self._start(self._head, last_chunk)
+            else:
+                self._call.run(last_chunk)
 
-    def _respond(self, cycle: _Cycle, reply: Reply) -> None:
+    def _start(self, head: _Head, body: bytes) -> None:
+        if head.kind is not None:
+            self._group = self._lanes.gather(head.kind, self, body)
+        elif (call := self.open_call()).admit(len(body)):
+            call.run(body)
+
+    def open_call(self) -> Call:
+        assert self._unanswered is not None
+        head = self._unanswered.head
+        self._group, self._call = None, Call(self.service, head.route, head.headers, self._respond)
+        return self._call
+
+    def _respond(self, reply: Reply) -> None:
         assert self._call is not None
-        request_id, self._call, cycle.response_complete = self._call.id, None, True
-        if self.transport.is_closing():
+        opening = _opening(reply.status, [*reply.headers, *self.server_state.default_headers])
+        self.write_reply(opening, self._call.id, reply.body, monotonic())
+
+    def write_reply(self, opening: bytes, new_id: bytes, body: bytes, now: float) -> None:
+        cycle, transport = self._unanswered, self.transport
+        assert cycle is not None
+        cycle.response_complete, self._last_active = True, now
+        self._unanswered = self._call = self._group = None
+        if transport.is_closing():
             return
-        server_headers = self.server_state.default_headers
-        if reply.headers is JSON_HEADERS and reply.status == 200 and cycle.keep_alive:
-            if self._usual_opening[0] is not server_headers:
-                self._usual_opening = (server_headers, _opening(reply, server_headers, keep_alive=True))
-            opening = self._usual_opening[1]
-        else:
-            opening = _opening(reply, server_headers, cycle.keep_alive)
-        self.transport.write(
-            b"%s%s\r\ncontent-length: %d\r\n\r\n%s" % (opening, request_id, len(reply.body), reply.body)
-        )
-        self._last_active = monotonic()
+        form = _KEEPING if cycle.keep_alive else _CLOSING
+        transport.write(form % (opening, cycle.head.request_id or new_id, len(body), body))
         if not cycle.keep_alive:
-            self.transport.close()
+            transport.close()
         elif self.pipeline:
             self.on_response_complete()
         elif self._idle_timer is None:
@@ -174,15 +216,24 @@ class FastLane(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._idle_timer is not None:
             self._idle_timer.cancel()
-        if self._call is not None:
-            self._call.abandon()
+        if self._group is not None:
+            self._group.abandon(self)
+        elif self._unanswered is not None:
+            (self._call or self.open_call()).abandon()
         super().connection_lost(exc)
-        self.cycle = self._call = None
+        self.cycle = self._unanswered = self._call = None
 
 
-def _opening(reply: Reply, server_headers: list[tuple[bytes, bytes]], keep_alive: bool) -> bytes:
-    """A reply's first lines, up to its request id."""
-    headers = [*reply.headers, *server_headers]
-    if not keep_alive:
-        headers.append((b"connection", b"close"))
-    return b"".join([STATUS_LINE[reply.status], *[b"%s: %s\r\n" % header for header in headers], b"x-request-id: "])
+_KEEPING = b"%sx-request-id: %s\r\ncontent-length: %d\r\n\r\n%s"
+_CLOSING = b"%sconnection: close\r\nx-request-id: %s\r\ncontent-length: %d\r\n\r\n%s"
+
+
+def _find_route(url: bytes) -> Route | None:
+    for pattern, wire_format in _ROUTES.items():
+        if found := pattern.fullmatch(url):
+            return Route(wire_format, Target(unquote(found[1]), found[2].decode() if found[2] else None))
+    return None
+
+
+def _opening(status: int, headers: Sequence[Header]) -> bytes:
+    return b"".join([STATUS_LINE[status], *[b"%s: %s\r\n" % header for header in headers]])

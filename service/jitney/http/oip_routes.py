@@ -37,7 +37,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @router.get("/v2/models/stats")
     async def all_statistics() -> dict[str, Any]:
-        return management.statistics(service, None, None)
+        return await management.statistics(service, None, None)
 
     @model_route("GET", "")
     async def model_metadata(model: str, request: Request) -> metadata.ModelMetadata:
@@ -59,4 +59,4 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     @model_route("GET", "/stats")
     async def model_statistics(model: str, request: Request) -> dict[str, Any]:
-        return management.statistics(service, model, request.path_params.get("version"))
+        return await management.statistics(service, model, request.path_params.get("version"))

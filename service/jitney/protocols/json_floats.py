@@ -9,8 +9,9 @@ import numpy as np
 
 from jitney_runtime.core.datatypes import Array
 
-# It has no argtypes, since checking them would cost a small request more than the reading does.
-_read = ctypes.CDLL(str(files("jitney") / "libjitney_json.so")).jitney_read_floats
+LIBRARY = ctypes.CDLL(str(files("jitney") / "libjitney_json.so"))
+# Its functions have no argtypes, since checking them would cost a small request more than the reading does.
+_read = LIBRARY.jitney_read_floats
 _LARGEST_C_INT = 2**31 - 1
 _FP32 = np.dtype(np.float32)
 

@@ -98,11 +98,11 @@ def model_config(description: Description) -> dict[str, Any]:
     return {**config, **description.declared}
 
 
-def model_statistics(description: Description, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
+def model_statistics(name: str, version: str, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
     successes, failures = requests.success_seconds, requests.failure_seconds
     return {
-        "name": description.name,
-        "version": description.version,
+        "name": name,
+        "version": version,
         "last_inference": int(stats.last_run * 1000),
         "inference_count": int(stats.batch_rows.sum),
         "execution_count": stats.batch_rows.count,

@@ -1,6 +1,8 @@
 """Carries a `Call` through gRPC: one at a time, or many on a stream."""
 
 import asyncio
+import math
+from collections.abc import Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -8,8 +10,9 @@ from typing import Any
 from jitney.protocols.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.wire import Headers, Reply
 from jitney.rpc.contexts import Context, abort, headers_of, read_message, text_of
-from jitney.serving.call import Call, Route, Target, count_refusal
+from jitney.serving.call import SMALL_BYTES, Call, Route, Target, count_refusal
 from jitney.serving.failures import UnauthorizedError
+from jitney.serving.groups import Gatherer, Group, Kind, kind_of
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError
 from jitney_runtime.core.messages import messages
@@ -25,20 +28,84 @@ def _find_target(message: bytes) -> Target:
 _ROUTE = Route(GrpcDecoder, _find_target)
 
 
-async def infer(service: Service, _: Any, context: Context) -> bytes:
-    call, reply = _open_call(service, await _checked_headers(service, context), context)
-    try:
-        if call.admit():
-            call.run(await read_message(service, context))
-        await asyncio.shield(reply)
-    except JitneyError as error:
-        call.refuse(error)
-    finally:
-        call.abandon()
-    if call.error is not None:
-        await abort(context, call.error)
-    context.set_trailing_metadata([(name.decode(), value.decode()) for name, value in reply.result().headers])
-    return reply.result().body
+class _Caller:
+    """One unary call, which may travel in a group."""
+
+    __slots__ = ("call", "group", "headers", "reply")
+
+    def __init__(self, headers: Headers) -> None:
+        self.headers = headers
+        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.call: Call | None = None
+        self.group: Group[_Caller] | None = None
+
+    def respond(self, reply: Reply) -> None:
+        self.group = None
+        if not self.reply.cancelled():
+            self.reply.set_result(reply)
+
+
+class Unary:
+    """Answers ModelInfer. To a group, it is the carrier."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._gather = Gatherer(service, self).add
+
+    async def infer(self, _: Any, context: Context) -> bytes:
+        caller = _Caller(await _checked_headers(self._service, context))
+        call = self.open_call(caller)
+        try:
+            message = await read_message(self._service, context) if call.admit() else None
+        except JitneyError as error:
+            call.refuse(error)
+        except asyncio.CancelledError:
+            call.abandon()
+            raise
+        else:
+            if message is not None:
+                self._start(caller, message, context)
+        return await self._reply(caller, context)
+
+    def _start(self, caller: _Caller, message: bytes, context: Context) -> None:
+        assert caller.call is not None
+        left = context.time_remaining()
+        if left is None and (kind := self._kind_of(message, caller.headers)):
+            caller.call, caller.group = None, self._gather(kind, caller, message)
+            return
+        caller.call.deadline = math.inf if left is None else monotonic() + left
+        caller.call.run(message)
+
+    def _kind_of(self, message: bytes, headers: Headers) -> Kind | None:
+        if len(message) > SMALL_BYTES:
+            return None
+        try:
+            target = _find_target(message)
+        except JitneyError:
+            return None
+        return None if target.body_id else kind_of(self._service, Route(GrpcDecoder, target), headers, len(message))
+
+    async def _reply(self, caller: _Caller, context: Context) -> bytes:
+        try:
+            reply = await caller.reply
+        finally:
+            if caller.group is not None:
+                caller.group.abandon(caller)
+            elif caller.call is not None:
+                caller.call.abandon()
+        if caller.call is not None and caller.call.error is not None:
+            await abort(context, caller.call.error)
+        if reply.headers:
+            context.set_trailing_metadata([(name.decode(), value.decode()) for name, value in reply.headers])
+        return reply.body
+
+    def open_call(self, caller: _Caller) -> Call:
+        caller.group, caller.call = None, Call(self._service, _ROUTE, caller.headers, caller.respond)
+        return caller.call
+
+    def answer(self, callers: Sequence[_Caller], bodies: Sequence[bytes], headers: Any) -> None:
+        for caller, body in zip(callers, bodies, strict=True):
+            caller.respond(Reply(200, body, headers))
 
 
 async def stream(service: Service, _: Any, context: Context) -> None:

@@ -70,7 +70,7 @@ async def _config(service: Service, request: Any) -> dict[str, Any]:
 
 
 async def _statistics(service: Service, request: Any) -> dict[str, Any]:
-    return management.statistics(service, request.name or None, request.version or None)
+    return await management.statistics(service, request.name or None, request.version or None)
 
 
 async def _index(service: Service, request: Any) -> dict[str, Any]:

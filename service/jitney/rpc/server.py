@@ -13,41 +13,36 @@ from jitney.rpc.contexts import Context
 from jitney.rpc.queries import QUERIES, passes, serve_query
 from jitney.serving import management
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import JitneyError
 
 SERVICE = "inference.GRPCInferenceService"
 HEALTH_POLL_SECONDS = 0.2
 HEALTH_CHECKS = {"": management.check_ready, SERVICE: management.check_ready, "live": management.check_live}
 
 
-async def start(service: Service, host: str) -> tuple[grpc.aio.Server, int]:
-    """The running server, and its port."""
+async def start(service: Service, address: str, is_shared: bool) -> tuple[grpc.aio.Server, int]:
+    """The running server, and its port. Raises RuntimeError if it cannot listen."""
     settings = service.settings
     options = {
         "grpc.max_receive_message_length": min(settings.max_body_bytes, 2**31 - 1),
         "grpc.max_send_message_length": -1,
-        "grpc.so_reuseport": 0,  # or a second server would silently share the port
+        "grpc.so_reuseport": int(is_shared),  # by default a second server would silently share the port
         # Clients with keep-alive pings on would otherwise be cut off.
         "grpc.keepalive_permit_without_calls": 1,
         "grpc.http2.min_ping_interval_without_data_ms": 5000,
     }
     server = grpc.aio.server(options=list(options.items()))
     # As streams, the calls reach us before their messages do, so a key is checked first.
-    unary = {name: partial(serve_query, service, query) for name, query in QUERIES.items()}
-    unary["ModelInfer"] = partial(inference.infer, service)
+    unary: dict[str, Any] = {name: partial(serve_query, service, query) for name, query in QUERIES.items()}
+    unary["ModelInfer"] = inference.Unary(service).infer
     handlers: dict[str, Any] = {name: grpc.stream_unary_rpc_method_handler(each) for name, each in unary.items()}
     handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(partial(inference.stream, service))
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     health_pb2_grpc.add_HealthServicer_to_server(_Health(service), server)
-    address = f"{host}:{settings.grpc_port}"
-    try:
-        if settings.tls_cert_file and settings.tls_key_file:
-            pair = (settings.tls_key_file.read_bytes(), settings.tls_cert_file.read_bytes())
-            port = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
-        else:
-            port = server.add_insecure_port(address)
-    except RuntimeError as error:
-        raise JitneyError(f"cannot listen on {address} for gRPC; choose another --grpc-port") from error
+    if settings.tls_cert_file and settings.tls_key_file:
+        pair = (settings.tls_key_file.read_bytes(), settings.tls_cert_file.read_bytes())
+        port = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+    else:
+        port = server.add_insecure_port(address)
     await server.start()
     return server, port
 

@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -16,16 +15,15 @@ from jitney.http.calls import as_response
 from jitney.http.guard import Guard
 from jitney.http.openapi import complete_document
 from jitney.server.models import open_keeper
-from jitney.serving.failures import classify, error_reply, message_of
-from jitney.serving.management import read_figures
+from jitney.serving.failures import OUTCOMES, classify, error_reply, message_of
 from jitney.serving.service import Service
 from jitney.settings import Settings
-from jitney.telemetry.metrics import registry_for
+from jitney.telemetry.metrics import render
 from jitney_runtime.core.errors import JitneyError, LoadError, quote
 
 # Going on without one of these would leave a server open that its owner takes for closed, or the other way round.
 _REFUSED = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
-_WITHOUT_EFFECT = {"host", "port", "fast_lane", "drain_seconds", "shutdown_seconds"}
+_WITHOUT_EFFECT = {"host", "port", "workers", "fast_lane", "drain_seconds", "shutdown_seconds"}
 
 
 def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:
@@ -62,11 +60,11 @@ def build_app(service: Service) -> FastAPI:
     repository_routes.add_routes(app.router, service)
     task_routes.add_routes(app.router, service)
     app.add_middleware(Guard, service=service)
-    registry = registry_for(partial(read_figures, service), service.settings.triton_metrics)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = render(await service.read_figures(), OUTCOMES, service.settings.triton_metrics)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

@@ -30,6 +30,7 @@ from jitney_runtime.core.errors import (
     shorten,
 )
 from jitney_runtime.core.request import Interval, Request, Result
+from jitney_runtime.core.stats import RequestCounts
 from jitney_runtime.core.threads import Threads, background
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
@@ -92,8 +93,7 @@ class Call:
         self._body = b""
         self._first_error: Exception | None = None
         self._timeline: list[Interval] | None = [] if service.tracer or ASKS_FOR_TIMING in headers else None
-        given = headers.get(b"x-request-id")
-        self.id = given if given and _is_fit_id(given) else next(service.request_ids)
+        self.id = given_id(headers) or next(service.request_ids)
         self.body_id: str | None = None
         self.error: Exception | None = None  # that it ended with
         self.deadline = math.inf  # the transport's own, by time.monotonic
@@ -105,7 +105,7 @@ class Call:
             if self._target is self._route.target:
                 self._choose_engine()
             self._check_size(stated_bytes)
-            if self._service.body_bytes > self._service.max_total_body_bytes:
+            if self._service.body_budget.total() > self._service.max_total_body_bytes:
                 self._hold(0)
         except Exception as error:
             self.refuse(error)
@@ -129,6 +129,18 @@ class Call:
         elif self.receive(last_chunk):
             chunks, self._chunks = self._chunks, []
             self._step(b"".join, chunks, self._body_bytes > HUGE_BYTES, self._on_body)
+
+    def take_over(self, engine: Engine, counts: RequestCounts, decoded: Decoded, started: float) -> None:
+        """From a group, which has submitted the request."""
+        self._counts, self._decoded, self._started = counts, decoded, started
+        self._target = Target(engine.description.name)
+        self._use(engine)
+
+    def finish(self, result: Result) -> None:
+        if isinstance(result, Exception):
+            self.refuse(result)
+        else:
+            self._step(self._encode, result, not _is_small(result), self._succeed)
 
     def refuse(self, error: Exception) -> None:
         """End the call with an error, unless it has ended."""
@@ -173,13 +185,14 @@ class Call:
     def _hold(self, body_bytes: int) -> None:
         """Count the bytes read so far against the server's total. A body that is alone always fits."""
         service = self._service
-        others, limit = service.body_bytes - self._body_bytes, service.max_total_body_bytes
+        others, limit = service.body_budget.total() - self._body_bytes, service.max_total_body_bytes
         if others and others + body_bytes > limit:
             raise OverloadedError(f"the server is reading too many bodies: their limit is {limit} bytes in all")
-        service.body_bytes, self._body_bytes = others + body_bytes, body_bytes
+        service.body_budget.add(body_bytes - self._body_bytes)
+        self._body_bytes = body_bytes
 
     def _release_body(self) -> None:
-        self._service.body_bytes -= self._body_bytes
+        self._service.body_budget.add(-self._body_bytes)
         self._body_bytes = 0
 
     def _on_body(self, body: bytes) -> None:
@@ -246,10 +259,8 @@ class Call:
         self._ticket, result = None, results[0]
         if isinstance(result, UnknownSequenceError):
             self._try_next_engine(result)
-        elif isinstance(result, Exception):
-            self.refuse(result)
         else:
-            self._step(self._encode, result, not _is_small(result), self._succeed)
+            self.finish(result)
 
     def _try_next_engine(self, error: Exception) -> None:
         """This engine cannot read the request, or does not have its sequence. Another version may."""
@@ -363,6 +374,11 @@ class Call:
         level = logging.WARNING if error else logging.INFO
         exception = None if isinstance(error, JitneyError) else error
         log.log(logging.ERROR if status == 500 else level, "request", extra=fields, exc_info=exception)
+
+
+def given_id(headers: Headers) -> bytes | None:
+    given = headers.get(b"x-request-id")
+    return given if given and _is_fit_id(given) else None
 
 
 def _is_small(answers: Sequence[Tensors]) -> bool:

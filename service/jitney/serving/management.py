@@ -6,9 +6,7 @@ from typing import Any
 
 from jitney import __version__
 from jitney.protocols import metadata
-from jitney.serving.failures import OUTCOMES
 from jitney.serving.service import Service
-from jitney.telemetry.metrics import Figures, VersionFigures
 from jitney_runtime.core.errors import InvalidRequestError, NotReadyError, quote, quote_all
 
 SERVER = metadata.ServerMetadata(name="jitney", version=__version__, extensions=metadata.EXTENSIONS)
@@ -17,6 +15,8 @@ SERVER = metadata.ServerMetadata(name="jitney", version=__version__, extensions=
 def check_live(service: Service) -> None:
     if broken := [entry.name for entry in service.repository.faulty]:
         raise NotReadyError(f"the server needs a restart, because {quote_all(broken)} failed; its log has the cause")
+    if service.why_hopeless:
+        raise NotReadyError(f"the server needs a restart, because {service.why_hopeless}; its log has the cause")
 
 
 def check_ready(service: Service) -> None:
@@ -25,8 +25,11 @@ def check_ready(service: Service) -> None:
 
 
 def check_model_ready(service: Service, name: str, version: str | None) -> None:
-    if service.repository.entry(name, version).ready_engine().snapshot().fault:
+    now = service.repository.entry(name, version).ready_engine().snapshot()
+    if now.fault:
         raise NotReadyError("the model has failed, and needs a restart")
+    if now.is_returning:
+        raise NotReadyError("the model's process has died, and is being restarted")
 
 
 def model_metadata(service: Service, name: str, version: str | None) -> metadata.ModelMetadata:
@@ -39,15 +42,14 @@ def model_config(service: Service, name: str, version: str | None) -> dict[str, 
     return metadata.model_config(service.repository.entry(name, version).ready_engine().description)
 
 
-def statistics(service: Service, name: str | None, version: str | None) -> dict[str, Any]:
+async def statistics(service: Service, name: str | None, version: str | None) -> dict[str, Any]:
     if name is not None:
         service.repository.entry(name, version).ready_engine()
-    entries = service.repository.entries if name is None else service.repository.versions(name).entries.values()
     return {
         "model_stats": [
-            metadata.model_statistics(entry.engine.description, entry.engine.snapshot().stats, entry.requests)
-            for entry in entries
-            if entry.engine and version in (None, entry.version)
+            metadata.model_statistics(*each.key, each.snapshot.stats, each.requests)
+            for each in (await service.read_figures()).versions
+            if each.snapshot and name in (None, each.key[0]) and version in (None, each.key[1])
         ]
     }
 
@@ -70,11 +72,3 @@ async def load(service: Service, name: str, parameters: Collection[str]) -> None
 
 async def unload(service: Service, name: str, with_dependents: bool) -> None:
     await asyncio.shield(service.repository.unload(name, with_dependents))
-
-
-def read_figures(service: Service) -> Figures:
-    repository = service.repository
-    versions = [
-        VersionFigures(entry, entry.engine.snapshot() if entry.engine else None) for entry in repository.entries
-    ]
-    return Figures(versions, OUTCOMES, service.unknown_model_counts, service.body_bytes, repository.read_gpus())

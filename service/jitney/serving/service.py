@@ -2,14 +2,18 @@
 
 import secrets
 import time
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Hashable
 from itertools import count
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from jitney.protocols.wire import Decoder, WireFormat
+from jitney.serving.budget import BodyBudget
 from jitney.serving.keys import Keys
 from jitney.settings import Settings
+from jitney.telemetry.figures import Figures, figures_of
 from jitney.telemetry.logs import Throttle
+from jitney.telemetry.processes import ProcessMeter
 from jitney.telemetry.tracing import Tracer
 from jitney_runtime.core.cores import usable_cores
 from jitney_runtime.core.engine import Engine
@@ -18,14 +22,9 @@ from jitney_runtime.core.stats import RequestCounts
 from jitney_runtime.core.threads import Threads
 
 FAILURES_LOGGED_A_SECOND = 100
+MOST_KEPT_FOR_AN_ENGINE = 64
 
-
-@dataclass
-class _Codecs:
-    """A model's decoders, and threads of its own for them, so that its slow requests hold up no other's."""
-
-    threads: Threads
-    decoders: dict[WireFormat, Decoder] = field(default_factory=dict)
+T = TypeVar("T")
 
 
 class Service:
@@ -38,7 +37,11 @@ class Service:
         self.keys = Keys(settings)
         self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
         self.unknown_model_counts = RequestCounts()
-        self.body_bytes = 0  # read, and not yet decoded
+        self.body_budget = BodyBudget()
+        # In a front, these two come from the parent.
+        self.read_figures: Callable[[], Awaitable[Figures]] = self._own_figures
+        self.why_hopeless: str | None = None  # restarting has not helped
+        self._meter = ProcessMeter()
         # One pass over a huge body holds the GIL for long. Several at once would keep health checks waiting.
         self.huge_body_thread = Threads("jitney-huge", most=1)
         self.started_at = int(time.time())
@@ -46,20 +49,31 @@ class Service:
         self.failure_log = Throttle(FAILURES_LOGGED_A_SECOND)
         self.request_ids = map((secrets.token_hex(4).encode() + b"-%x").__mod__, count(1))
         self._codec_threads = max(2, settings.threads or usable_cores())
-        self._codecs: WeakKeyDictionary[Engine, _Codecs] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[Engine, dict[Hashable, Any]] = WeakKeyDictionary()
+
+    def kept_for(self, engine: Engine, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that is made once for an engine, and goes with it. It must not refer to the engine."""
+        kept = self._kept.get(engine)
+        if kept is None:
+            kept = self._kept[engine] = {}
+        found: T | None = kept.get(key)
+        if found is None:
+            # Keys come partly from callers' headers.
+            if len(kept) >= MOST_KEPT_FOR_AN_ENGINE:
+                kept.clear()
+            found = kept[key] = make()
+        return found
 
     def decoder(self, engine: Engine, wire_format: WireFormat) -> Decoder:
-        decoders = self._codecs_of(engine).decoders
-        decoder = decoders.get(wire_format)
-        if decoder is None:
-            decoder = decoders[wire_format] = wire_format(engine.description, self.settings)
-        return decoder
+        return self.kept_for(engine, wire_format, lambda: wire_format(engine.description, self.settings))
 
     def threads(self, engine: Engine) -> Threads:
-        return self._codecs_of(engine).threads
+        """Each model has its own for decoding and encoding, so that its slow requests hold up no other's."""
+        return self.kept_for(engine, Threads, lambda: Threads("jitney-codec", self._codec_threads))
 
-    def _codecs_of(self, engine: Engine) -> _Codecs:
-        codecs = self._codecs.get(engine)
-        if codecs is None:
-            codecs = self._codecs[engine] = _Codecs(Threads("jitney-codec", self._codec_threads))
-        return codecs
+    async def _own_figures(self) -> Figures:
+        return figures_of(self.repository)._replace(
+            unknown_model_counts=self.unknown_model_counts,
+            body_bytes=self.body_budget.total(),
+            process=self._meter.read(),
+        )

@@ -2,35 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from jitney.telemetry.figures import Figures, VersionFigures
+from jitney.telemetry.processes import ProcessFigures
 from jitney_runtime.core.engine import Snapshot
-from jitney_runtime.core.repository import Entry, State
+from jitney_runtime.core.repository import State
 from jitney_runtime.core.stats import GpuReading, Histogram, RequestCounts
 
 LABELS = ("model", "version")
-
-
-class VersionFigures(NamedTuple):
-    entry: Entry
-    snapshot: Snapshot | None
-
-    @property
-    def labels(self) -> tuple[str, str]:
-        return self.entry.name, self.entry.version
-
-
-class Figures(NamedTuple):
-    versions: Sequence[VersionFigures]
-    outcomes: Sequence[str]
-    unknown_model_counts: RequestCounts
-    body_bytes: int
-    gpus: Sequence[GpuReading]
 
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[Snapshot], Histogram]]] = {
@@ -67,45 +52,54 @@ _TRITONS: dict[str, Callable[[RequestCounts, Snapshot], float]] = {
 }
 
 
-def registry_for(read: Callable[[], Figures], with_tritons_names: bool) -> CollectorRegistry:
+def render(figures: Figures, outcomes: Sequence[str], with_tritons_names: bool) -> bytes:
+    metrics = [*_processes(figures.process)] if figures.process else []
+    metrics += _requests_and_states(figures, outcomes)
+    for field, (name, _, text) in _GPU_GAUGES.items() if figures.gpus else ():
+        metrics.append(_of_gpus(f"jitney_gpu_{name}", text, figures.gpus, field))
+    metrics += _roll_outs(figures.versions)
+    metrics.append(GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", figures.body_bytes))
+    metrics += _engines(figures.versions)
+    if with_tritons_names:
+        metrics += _as_triton(figures)
     registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    registry.register(_Collector(read, with_tritons_names))
-    return registry
+    registry.register(_Collected(metrics))
+    return generate_latest(registry)
 
 
-class _Collector(Collector):
-    def __init__(self, read: Callable[[], Figures], with_tritons_names: bool) -> None:
-        self._read = read
-        self._with_tritons_names = with_tritons_names
+class _Collected(Collector):
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._metrics = metrics
 
-    def collect(self) -> Iterator[Metric]:
-        figures = self._read()
-        yield from _requests_and_states(figures)
-        for field, (name, _, text) in _GPU_GAUGES.items() if figures.gpus else ():
-            yield _of_gpus(f"jitney_gpu_{name}", text, figures.gpus, field)
-        yield from _roll_outs(figures.versions)
-        yield GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", figures.body_bytes)
-        yield from _engines(figures.versions)
-        if self._with_tritons_names:
-            yield from _as_triton(figures)
+    def collect(self) -> Sequence[Metric]:
+        return self._metrics
 
 
-def _requests_and_states(figures: Figures) -> Iterator[Metric]:
+def _processes(used: ProcessFigures) -> Iterator[Metric]:
+    """Under the names that every Prometheus client uses."""
+    yield GaugeMetricFamily("process_virtual_memory_bytes", "Virtual memory of all processes.", used.virtual_bytes)
+    yield GaugeMetricFamily("process_resident_memory_bytes", "Resident memory of all processes.", used.resident_bytes)
+    yield GaugeMetricFamily("process_start_time_seconds", "When the server started, in Unix time.", used.start_time)
+    yield CounterMetricFamily("process_cpu_seconds", "CPU time of all processes.", used.cpu_seconds)
+    yield GaugeMetricFamily("process_open_fds", "Open descriptors of all processes.", used.open_fds)
+    yield GaugeMetricFamily("process_max_fds", "Most open descriptors of one process.", used.max_fds)
+
+
+def _requests_and_states(figures: Figures, outcomes: Sequence[str]) -> Iterator[Metric]:
     requests = CounterMetricFamily("jitney_requests", "Inference requests.", labels=[*LABELS, "outcome"])
     durations = HistogramMetricFamily(
         "jitney_request_duration_seconds", "Time from a successful request's headers to its reply.", labels=LABELS
     )
     states = GaugeMetricFamily("jitney_model_state", "1 for the state a model is in.", labels=[*LABELS, "state"])
-    for outcome in figures.outcomes:
+    for outcome in outcomes:
         requests.add_metric(["", "", outcome], figures.unknown_model_counts.by_outcome[outcome])
     for version in figures.versions:
-        counts, current = version.entry.requests, version.entry.state
-        for outcome in figures.outcomes:
-            requests.add_metric([*version.labels, outcome], counts.by_outcome[outcome])
-        _add(durations, version.labels, counts.success_seconds)
+        counts, current = version.requests, version.state
+        for outcome in outcomes:
+            requests.add_metric([*version.key, outcome], counts.by_outcome[outcome])
+        _add(durations, version.key, counts.success_seconds)
         for state in get_args(State):
-            states.add_metric([*version.labels, state], current == state)
+            states.add_metric([*version.key, state], current == state)
     yield from (requests, durations, states)
 
 
@@ -117,18 +111,18 @@ def _roll_outs(versions: Sequence[VersionFigures]) -> Iterator[Metric]:
         "jitney_shadow_difference_ratio", "How far a shadow's answer was from the stable one.", labels=LABELS
     )
     for version in versions:
-        entry, labels = version.entry, version.labels
-        for outcome, count in entry.loads.items():
+        labels = version.key
+        for outcome, count in version.loads.items():
             loads.add_metric([*labels, outcome], count)
-        if any(entry.as_shadow.by_outcome.values()):
-            _add(differences, labels, entry.as_shadow.difference)
-            for outcome, count in entry.as_shadow.by_outcome.items():
+        if any(version.as_shadow.by_outcome.values()):
+            _add(differences, labels, version.as_shadow.difference)
+            for outcome, count in version.as_shadow.by_outcome.items():
                 shadowed.add_metric([*labels, outcome], count)
     yield from (loads, shadowed, differences)
 
 
 def _engines(versions: Sequence[VersionFigures]) -> Iterator[Metric]:
-    snapshots = {version.labels: version.snapshot for version in versions if version.snapshot}
+    snapshots = {version.key: version.snapshot for version in versions if version.snapshot}
     for name, (text, histogram_of) in _HISTOGRAMS.items():
         histograms = HistogramMetricFamily(f"jitney_{name}", text, labels=LABELS)
         for labels, snapshot in snapshots.items():
@@ -145,10 +139,10 @@ def _as_triton(figures: Figures) -> Iterator[Metric]:
     for name, value_of in _TRITONS.items():
         # Untyped, because the client library would add `_total` to a counter's name.
         metric = Metric(f"nv_inference_{name}", "As in Triton.", "unknown")
-        for entry, snapshot in figures.versions:
-            if snapshot:
-                labels = {"model": entry.name, "version": entry.version}
-                metric.add_sample(metric.name, labels, value_of(entry.requests, snapshot))
+        for version in figures.versions:
+            if version.snapshot:
+                labels = dict(zip(LABELS, version.key, strict=True))
+                metric.add_sample(metric.name, labels, value_of(version.requests, version.snapshot))
         yield metric
     for field, (_, name, _) in _GPU_GAUGES.items() if figures.gpus else ():
         yield _of_gpus(f"nv_gpu_{name}", "As in Triton.", figures.gpus, field)

@@ -131,7 +131,7 @@ def test_a_bad_key_or_certificate_stops_the_start(flags, words):
     ("address", "has_key", "warns"), [("0.0.0.0", 0, 1), ("::", 1, 0), ("127.0.0.1", 0, 0), ("::1", 0, 0)]
 )
 def test_listening_beyond_loopback_with_no_key_is_warned_of(caplog, address, has_key, warns):
-    from jitney.server.run import warn_if_open
+    from jitney.server.ports import warn_if_open
     from jitney.serving.keys import Keys
     from jitney.settings import Settings
 

@@ -1,0 +1,1 @@
+"""Child processes, and engines and repositories that are in another process."""

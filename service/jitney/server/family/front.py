@@ -1,0 +1,61 @@
+"""A front: HTTP and gRPC, decoding and encoding, and tasks' readers and heads."""
+
+import asyncio
+import mmap
+import os
+import socket
+
+from jitney.server import ports
+from jitney.server.family.orders import FrontOrders
+from jitney.server.transports import Transports
+from jitney.serving.budget import BodyBudget
+from jitney.serving.service import Service
+from jitney.telemetry.figures import Figures, Tally, tally_of
+from jitney_runtime.remote.channel import Channel
+from jitney_runtime.remote.repositories import RemoteRepository
+
+
+class _Front:
+    """The parent's peer."""
+
+    def __init__(self, orders: FrontOrders, end: socket.socket) -> None:
+        self.repository = RemoteRepository(socket.socket(fileno=orders.switchboard))
+        self.parent = Channel(end, self)
+        service = self.service = Service(self.repository, orders.settings)
+        service.body_budget = BodyBudget(mmap.mmap(orders.budget, 0), orders.slot)
+        service.started_at, service.read_figures = orders.started_at, self._read_totals
+        self.transports = Transports(service)
+        self.is_stopping = asyncio.Event()
+
+    def on_signal(self, number: int) -> None:
+        self.transports.stop(number)
+        self.is_stopping.set()
+
+    def on_report(self) -> Tally:
+        return tally_of(self.repository.counted, self.service.unknown_model_counts)
+
+    def on_hopeless(self, why: str | None) -> None:
+        self.service.why_hopeless = why
+
+    def on_lost(self) -> None:
+        """The kernel ends a child whose parent has gone."""
+
+    async def _read_totals(self) -> Figures:
+        figures: Figures = await self.parent.ask("figures")
+        return figures
+
+
+async def run_front(orders: FrontOrders, end: socket.socket) -> None:
+    # The tokenizers' own pool would start a thread for each of the host's cores, whatever the quota.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    front = _Front(orders, end)
+    # Until the models' names are known, a request for one would get a 404.
+    waits = [asyncio.create_task(front.repository.start()), asyncio.create_task(front.is_stopping.wait())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    if front.is_stopping.is_set():
+        return
+    if orders.listener is None:
+        listener = ports.listen(*orders.address, is_shared=True)
+    else:
+        listener = socket.socket(fileno=orders.listener)
+    await front.transports.serve_on(listener, orders.grpc_port, lambda _: front.parent.send("listening"), True)

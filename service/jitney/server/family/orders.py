@@ -1,0 +1,42 @@
+"""What the parent tells each child as it starts. Only the child imports the code that it runs."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jitney.server.models import Announce
+from jitney.settings import Settings
+
+
+@dataclass(frozen=True)
+class FrontOrders:
+    settings: Settings
+    slot: int
+    address: tuple[str, int]
+    grpc_port: int | None
+    started_at: int
+    # These are descriptors.
+    listener: int | None  # the parent's, if this is the only front
+    switchboard: int
+    budget: int
+
+    async def run(self, end: socket.socket) -> None:
+        from jitney.server.family.front import run_front
+
+        await run_front(self, end)
+
+
+@dataclass(frozen=True)
+class EngineOrders:
+    models: Sequence[str]
+    settings: Settings
+    announce: Announce | None  # None once an earlier engine has
+    switchboard: int  # a descriptor
+    # What earlier engines learnt.
+    unloaded: frozenset[str]
+    crashed: frozenset[str]
+
+    async def run(self, end: socket.socket) -> int:
+        from jitney.server.family.engine import run_engine
+
+        return await run_engine(self, end)
