@@ -9,7 +9,7 @@ from jitney_runtime.batching.intake import Form
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.datatypes import BYTES, Tensors
 from jitney_runtime.core.engine import OnDone, OneByOne, Start, tell
-from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.errors import DeviceError, JitneyError, NotReadyError
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 
 # A job cannot be divided between batches, so it is at most this share of one.
@@ -97,7 +97,7 @@ class _Queued:
         if not isinstance(result, Exception) and all(each.shape[:1] == (count * rows,) for each in result.values()):
             tensors = {name: array.reshape(count, rows, *array.shape[1:]) for name, array in result.items()}
             self._tell(places, StackedAnswers(tensors, count))
-        elif isinstance(result, Exception) and self._batcher.is_closed:
+        elif isinstance(result, DeviceError | NotReadyError) and self._batcher.is_closed:
             self._tell(places, [result] * count)
         else:
             # Whose fault it is, only running each on its own can tell.
@@ -111,7 +111,7 @@ class _Queued:
         self._on_done([place], results)
 
     def _tell(self, places: Sequence[int], results: Sequence[Result]) -> None:
-        if self._gone:
+        if not self._gone.isdisjoint(places):
             kept = [index for index, place in enumerate(places) if place not in self._gone]
             places, results = [places[index] for index in kept], [results[index] for index in kept]
         if places:

@@ -10,6 +10,7 @@ import math
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -118,23 +119,26 @@ def _learn_binary(body: bytes, tensors: Tensors, decode: Callable[[bytes], Decod
         if start < 0:
             return None
         gaps.insert(0, _Gap(start, start + tensor.nbytes, name, 0, None))
-    probes = _random_like(tensors)
-    probe = _filled(body, gaps, [probes[gap.tensor].tobytes() for gap in gaps])
-    decoded = decode(probe)
-    found = decoded.request.items[0] if _is_plain(decoded) else {}
-    is_same = found.keys() == probes.keys() and all(found[name].tobytes() == probes[name].tobytes() for name in found)
-    return RequestTemplate(body, gaps, decoded) if is_same else None
+    # Protobuf's small integers look like plain bytes, until their high bits are set.
+    all_ones = {name: b"\xff" * tensor.nbytes for name, tensor in tensors.items()}
+    for probes in (all_ones, _bytes_of(_random_like(tensors, 1, 100))):
+        decoded = decode(_filled(body, gaps, [probes[gap.tensor] for gap in gaps]))
+        if not _is_plain(decoded) or _bytes_of(decoded.request.items[0]) != probes:
+            return None
+    return RequestTemplate(body, gaps, decoded)
 
 
 def _learn_json(body: bytes, decode: Callable[[bytes], Decoded]) -> RequestTemplate | None:
     spans, numbered, first = [], [], FIRST_PROBE
-    for start, stop, values in _numbers_in(body):
+    for start, stop, values in islice(_numbers_in(body), MAX_GAPS + 1):
         spans.append(_Gap(start, stop, "", 0, values.shape))
         numbered.append(np.arange(first, first + values.size).reshape(values.shape))
         first += values.size
     if not 0 < len(spans) <= MAX_GAPS:
         return None
-    decoded = decode(_filled(body, spans, [orjson.dumps(each.tolist()) for each in numbered]))
+    probe = _filled(body, spans, [orjson.dumps(each.tolist()) for each in numbered])
+    # Bodies of any length will fit, so the probe must fail where a header states this one's.
+    decoded = decode(probe + b" " if len(probe) == len(body) else probe)
     tensors = decoded.request.items[0] if _is_plain(decoded) else {}
     gaps = [_located(span, values, tensors) for span, values in zip(spans, numbered, strict=True)]
     is_covered = sum(each.size for each in tensors.values()) == first - FIRST_PROBE
@@ -172,8 +176,8 @@ class ReplyTemplate:
 def _learn_reply(like: Tensors, encode: Callable[[Sequence[Tensors]], Reply]) -> ReplyTemplate | None:
     if any(not each.size or each.dtype.kind in "bO" for each in like.values()):
         return None
-    trial, first = _random_like(like), FIRST_PROBE
-    numbered = dict(trial)
+    # They differ in every element, so a value that is left in the fixed text fails the trial.
+    trial, numbered, first = _random_like(like, 1, 50), _random_like(like, 51, 100), FIRST_PROBE
     for name, tensor in like.items():
         if tensor.dtype in _KINDS:
             numbered[name] = np.arange(first, first + tensor.size).astype(tensor.dtype).reshape(tensor.shape)
@@ -221,9 +225,13 @@ def _located(span: _Gap, values: Array, tensors: Tensors) -> _Gap | None:
     return None
 
 
-def _random_like(tensors: Tensors) -> Tensors:
+def _random_like(tensors: Tensors, low: int, high: int) -> Tensors:
     random = np.random.default_rng(0)
-    return {name: random.uniform(1, 100, each.shape).astype(each.dtype) for name, each in tensors.items()}
+    return {name: random.uniform(low, high, each.shape).astype(each.dtype) for name, each in tensors.items()}
+
+
+def _bytes_of(tensors: Tensors) -> dict[str, bytes]:
+    return {name: each.tobytes() for name, each in tensors.items()}
 
 
 def _between(text: bytes, gaps: Sequence[_Gap]) -> list[bytes]:

@@ -148,6 +148,8 @@ class Group(Generic[C]):
             return callers, bodies
         engine.check_room()
         decoder = service.decoder(engine, route.wire_format)
+        if decoder.is_slow or service.body_budget.total() > service.max_total_body_bytes:
+            return callers, bodies
         templates: Templates = service.kept_for(engine, (route.wire_format, headers), Templates)
         for known in [*templates.known, None]:
             template = known or templates.learn(bodies[0], decoder, dict(headers))
