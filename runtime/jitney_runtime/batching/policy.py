@@ -212,6 +212,8 @@ class Policy(Generic[T]):
 
     def _choose(self) -> list[T]:
         heads = [next(iter(group)) for group in self._groups.values()]
+        if heads[0].callers == self.tickets:  # it is alone
+            return heads
         if self._batches % FAIR_TURN == FAIR_TURN - 1:
             lead = min(heads, key=lambda head: head.arrival)
         else:

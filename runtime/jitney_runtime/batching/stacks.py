@@ -1,8 +1,10 @@
 """Queues a stack of requests as a few jobs, so that none of them is touched on its own unless something goes wrong."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 from jitney_runtime.batching.batcher import Batcher, Job, Plan
 from jitney_runtime.batching.intake import Form
@@ -12,9 +14,8 @@ from jitney_runtime.core.engine import OnDone, OneByOne, Start, tell
 from jitney_runtime.core.errors import DeviceError, JitneyError, NotReadyError
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 
-# A job cannot be divided between batches, so it is at most this share of one.
-JOBS_A_BATCH = 4
-SMALLEST_JOB = 2
+# With fewer callers in a batch, the model's own time is all that matters.
+FEWEST_CALLERS_A_BATCH = 8
 
 _ADMITTED = Request((), is_admitted=True)
 
@@ -26,7 +27,7 @@ def may_stack(plan: Plan, spec: Spec) -> bool:
         return False
     is_batch_first = {*layout.input_axes.values(), *layout.output_axes.values()} == {0}
     has_no_rules = not plan.limits.preferred_rows and spec.queue.timeout == math.inf
-    return is_batch_first and has_no_rules and plan.limits.max_rows >= JOBS_A_BATCH * SMALLEST_JOB
+    return is_batch_first and has_no_rules and plan.limits.max_rows >= FEWEST_CALLERS_A_BATCH
 
 
 def queue_whole(batcher: Batcher, start: Start, stack: Stack, on_done: OnDone) -> "_Queued | None":
@@ -39,10 +40,15 @@ def queue_whole(batcher: Batcher, start: Start, stack: Stack, on_done: OnDone) -
         return None
     if form.key is None or not batcher.policy.would_admit(stack.size, form.rows, form.nbytes):
         return None
-    callers_a_job = batcher.policy.rows_that_fit(form.width) * stack.size // (JOBS_A_BATCH * form.rows)
-    return (
-        _Queued(batcher, start, stack, inputs, form, callers_a_job, on_done) if callers_a_job >= SMALLEST_JOB else None
-    )
+    rows = form.rows // stack.size
+    rows_a_batch = batcher.policy.rows_that_fit(form.width) // batcher.policy.instances  # so that each gets a share
+    callers_a_batch = rows_a_batch // rows
+    if callers_a_batch < FEWEST_CALLERS_A_BATCH:
+        return None
+    # A job cannot be divided between batches. So the first tops up the one that is forming; the rest fill their own.
+    first_stop = (rows_a_batch - batcher.policy.rows % rows_a_batch) // rows or callers_a_batch
+    stops = [*range(first_stop, stack.size, callers_a_batch), stack.size]
+    return _Queued(batcher, start, stack, inputs, form, stops, on_done)
 
 
 def _end_to_end(tensors: Tensors) -> Tensors:
@@ -59,24 +65,24 @@ class _Queued:
         stack: Stack,
         inputs: Tensors,
         form: Form,
-        callers_a_job: int,
+        stops: Sequence[int],
         on_done: OnDone,
     ) -> None:
         self._batcher, self._start, self._stack, self._on_done = batcher, start, stack, on_done
         self._rows = rows = form.rows // stack.size
-        self._callers_a_job = callers_a_job
+        self._stops = stops  # of each job's places
         self._jobs: dict[int, Job] = {}  # by number
         self._places: dict[int, Sequence[int]] = {}  # whose rows each job has
         self._gone: set[int] = set()  # cancelled, too late to take their rows out
         self._alone: dict[int, OneByOne] = {}
-        for number, first in enumerate(range(0, stack.size, callers_a_job)):
-            places = self._places[number] = range(first, min(first + callers_a_job, stack.size))
-            piece = {name: array[first * rows : places.stop * rows] for name, array in inputs.items()}
+        for number, (first, stop) in enumerate(pairwise([0, *stops])):
+            places = self._places[number] = range(first, stop)
+            piece = {name: array[first * rows : stop * rows] for name, array in inputs.items()}
             its_form = Form(len(places) * rows, form.width, form.nbytes // stack.size * len(places), form.key)
             self._jobs[number] = batcher.submit(_ADMITTED, piece, its_form, partial(self._on_job, number), len(places))
 
     def cancel(self, place: int) -> None:
-        number = place // self._callers_a_job
+        number = bisect_right(self._stops, place)
         job = self._jobs.get(number)
         if place in self._alone:
             self._alone.pop(place).cancel(0)

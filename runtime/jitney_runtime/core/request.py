@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
-from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.datatypes import BY_DTYPE, BY_NAME, BYTES, Array, Tensors
 
 # An answer for each of a request's items, or the first error.
 Result = Sequence[Tensors] | Exception
@@ -42,10 +43,20 @@ class _Stacked:
         return self.size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.tensors, self.size)
+        """As plain values, which cross between processes several times faster than numpy's own form."""
+        return type(self), ({}, self.size), [(name, *_plain(array)) for name, array in self.tensors.items()]
+
+    def __setstate__(self, tensors: list[tuple[str, str, tuple[int, ...], Any]]) -> None:
+        for name, datatype, shape, data in tensors:
+            self.tensors[name] = np.ndarray(shape, BY_NAME[datatype].dtype, data) if datatype else data
 
     def of(self, place: int) -> Tensors:
         return {name: array[place, ...] for name, array in self.tensors.items()}
+
+
+def _plain(array: Array) -> tuple[str, tuple[int, ...], Any]:
+    datatype = BY_DTYPE[array.dtype]
+    return ("", (), array) if datatype is BYTES else (datatype.name, array.shape, array.tobytes())
 
 
 class Stack(_Stacked, Sequence[Request]):

@@ -187,7 +187,7 @@ class Lender:
         if self._told_full:
             self._tell_room(number, engine)
         own = {place: timelines[place] for place in places if place in timelines} if timelines else {}
-        self.channel.send("done", ticket, places, results, own)
+        self.channel.send("done", ticket, list(places), results, own)
         self._close(ticket, places)
 
     def _close(self, ticket: int, places: Sequence[int]) -> None:
