@@ -30,7 +30,7 @@ def _row(name: str, field: FieldInfo) -> str:
 def _friendly(name: str, default: object) -> str:
     if isinstance(default, bool):
         return "on" if default else "off"
-    if default in (None, ()):
+    if default in (None, (), ""):
         return "none"
     if not isinstance(default, int | float):
         return f"`{default}`"

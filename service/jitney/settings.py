@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ class Settings(BaseSettings, Options):
 
     host: str = setting("127.0.0.1", "Address to listen on.")
     port: int = setting(8000, "Port to listen on; 0 takes a free one.", ge=0, le=65535)
+    root_path: str = setting("", "The prefix under which a proxy serves this, such as /ml.", see="#behind-a-proxy")
     grpc_port: int | None = setting(None, "Also serve gRPC, on this port.", see="grpc.md", ge=0, le=65535)
     workers: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = setting(
         "auto", "Processes that speak HTTP and gRPC for one engine; 0 is a single process.", see="workers.md"
@@ -47,6 +49,13 @@ class Settings(BaseSettings, Options):
     def models_may_come(self) -> bool:
         """Whether a server with no model yet should wait for one."""
         return self.watch or self.admin_key is not None or self.admin_key_file is not None
+
+    @field_validator("root_path")
+    @classmethod
+    def _check_root_path(cls, given: str) -> str:
+        if not re.fullmatch(r"(/(?!\.+(/|$))[A-Za-z0-9._~-]+)*/?", given):
+            raise ValueError("it must be a path such as /ml/models, of letters, digits and . _ ~ -")
+        return given.removesuffix("/")
 
     @field_validator("set", mode="before")
     @classmethod

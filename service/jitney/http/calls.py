@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
+from jitney.http.connection import refusal_of
 from jitney.protocols.wire import QUERY, Reply, WireFormat
 from jitney.serving.call import HUNG_UP, Call, Route, Target
 from jitney.serving.service import Service
@@ -24,7 +25,8 @@ async def serve_call(
             call.run()
             await _unless_hung_up(reply, request)
     except ClientDisconnect:
-        pass
+        if refusal := refusal_of(request):
+            call.refuse(refusal)
     finally:
         call.abandon()
     return as_response(reply.result(), call.id) if reply.done() else Response(status_code=HUNG_UP)

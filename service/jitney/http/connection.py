@@ -1,14 +1,35 @@
 """uvicorn's HTTP connection, with the limits on slow and endless requests that it leaves to us."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import httptools
+from starlette.requests import Request
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from jitney.serving.failures import error_reply
+from jitney.serving.call import count_refusal
+from jitney.serving.failures import LongHeadersError, SlowUploadError, classify, error_reply
 from jitney.serving.service import Service
+from jitney_runtime.core.errors import InvalidRequestError
 
 MAX_HEAD_BYTES = 2**16
+_REFUSAL = "jitney_refusal"
+
+
+def refusal_of(request: Request) -> Exception | None:
+    """What the connection itself has answered, when a route sees only that the caller has gone."""
+    refusal: Exception | None = request.scope.get("state", {}).get(_REFUSAL)
+    return refusal
+
+
+class _CycleTransport(NamedTuple):
+    """All that uvicorn's cycle uses of a transport."""
+
+    write: Callable[[bytes], None]
+    is_closing: Callable[[], bool]
+    close: Callable[[], None]
 
 
 class Connection(HttpToolsProtocol):
@@ -17,12 +38,15 @@ class Connection(HttpToolsProtocol):
     is_mid_request = False  # the parser holds part of one
     _head_bytes: int | None = None  # so far, while a request's headers are incomplete
     _upload_timer: asyncio.TimerHandle | None = None
+    _is_lingering = False  # the last reply has gone, and whatever still arrives is thrown away
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._start_upload_timer()
 
     def data_received(self, data: bytes) -> None:
+        if self._is_lingering:
+            return
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         elif not self.is_mid_request:
@@ -31,7 +55,7 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._parse(data)
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
-            self._refuse(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
+            self._refuse(LongHeadersError(f"the headers are over the limit of {MAX_HEAD_BYTES} bytes"))
         elif self._upload_timer is None and (self.is_mid_request or self._head_bytes is not None):
             self._start_upload_timer()
 
@@ -41,12 +65,12 @@ class Connection(HttpToolsProtocol):
                 self.parser.feed_data(data)
                 return
             except httptools.HttpParserError:
-                self._refuse(400, "the request is not valid HTTP/1.1")
+                self._refuse(InvalidRequestError("the request is not valid HTTP/1.1"))
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body. So start again.
                 if self.parser.get_method() == b"CONNECT":
-                    self._refuse(400, "this server is not a proxy")
+                    self._refuse(InvalidRequestError("this server is not a proxy"))
                     return
                 data = self._head_without_upgrade() + data[upgrade.args[0] :]
                 self.parser = httptools.HttpRequestParser(self)
@@ -67,9 +91,24 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade() and not self.take_request():
             url, headers, expects_continue = self.url, self.headers, self.expect_100_continue
             super().on_message_begin()
-            self.url, self.expect_100_continue = url, expects_continue
+            # HTTP/1.0 has no interim replies.
+            self.url, self.expect_100_continue = url, expects_continue and self.parser.get_http_version() != "1.0"
             self.headers += headers
             super().on_headers_complete()
+            if expects_continue or not self.cycle.keep_alive:
+                close = partial(self._close_after_reply, self.scope)
+                self.cycle.transport = _CycleTransport(self.transport.write, self.transport.is_closing, close)  # type: ignore[assignment]
+
+    def _close_after_reply(self, scope: object) -> None:
+        """To close under a body that is still arriving would reset the connection, and lose the caller the reply."""
+        if scope is self.scope and self._is_in_body() and self.transport.can_write_eof():
+            self._is_lingering = True  # until the caller closes, or the upload's time is up
+            self.transport.write_eof()
+        else:
+            self.transport.close()
+
+    def _is_in_body(self) -> bool:
+        return self.is_mid_request and self._head_bytes is None
 
     def take_request(self) -> bool:
         """True if the request whose headers have just been read is not for FastAPI."""
@@ -104,13 +143,23 @@ class Connection(HttpToolsProtocol):
             self._start_upload_timer()  # it is behind an earlier request, so the wait is ours
         elif self.is_mid_request and (is_answering or self._head_bytes is not None):
             limit = self.service.settings.max_upload_seconds
-            self._refuse(408, f"the request did not arrive within the limit of {limit:g} s")
+            self._refuse(SlowUploadError(f"the request did not arrive within the limit of {limit:g} s"))
         else:
             self.transport.close()
 
-    def _refuse(self, status: int, message: str) -> None:
-        if not self.transport.is_closing():
-            body = error_reply(status, message).body
-            head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-            self.transport.write(STATUS_LINE[status] + head + body)
-            self.transport.close()
+    def _refuse(self, error: Exception) -> None:
+        if self.transport.is_closing():
+            return
+        status = classify(error).status
+        body = error_reply(status, str(error)).body
+        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
+        self.transport.write(STATUS_LINE[status] + head + body)
+        self.transport.close()
+        if self._is_in_body() and self.cycle is not None and not (self.cycle.response_complete or self.pipeline):
+            self.fail_request(error)
+        else:
+            count_refusal(self.service, dict(self.headers or ()), error)
+
+    def fail_request(self, error: Exception) -> None:
+        """The request whose body was being read has been answered with this. Its call counts and logs it."""
+        self.scope["state"][_REFUSAL] = error

@@ -121,7 +121,8 @@ class FastLane(Connection):
 
     def take_request(self) -> bool:
         self._requests_parsed += 1
-        route, headers = _find_route(self.url), dict(self.headers)
+        url, headers = self.url, dict(self.headers)
+        route = _find_route(url) or _find_route(url.removeprefix(self.service.settings.root_path.encode()))
         if route is None or not self._can_take(headers):
             self._head = None
             return False
@@ -166,6 +167,12 @@ class FastLane(Connection):
                 self._start(self._head, last_chunk)
             else:
                 self._call.run(last_chunk)
+
+    def fail_request(self, error: Exception) -> None:
+        if self._head is None:
+            super().fail_request(error)
+        else:
+            (self._call or self.open_call()).refuse(error)
 
     def _start(self, head: _Head, body: bytes) -> None:
         if head.kind is not None:

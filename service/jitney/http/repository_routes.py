@@ -1,16 +1,21 @@
 """Triton's routes for listing, loading and unloading models."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import msgspec
 from fastapi import APIRouter, Request
+from starlette.requests import ClientDisconnect
 
 from jitney.http import openapi
+from jitney.http.connection import refusal_of
 from jitney.protocols.json_body import read_envelope
 from jitney.protocols.metadata import IndexEntry, IndexRequest, LoadRequest
 from jitney.serving import management
+from jitney.serving.call import count_refusal
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import TooLargeError
+from jitney_runtime.core.errors import JitneyError, TooLargeError
 
 MAX_BODY_BYTES = 2**16
 
@@ -18,6 +23,16 @@ T = TypeVar("T")
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
+    @contextmanager
+    def counting_refusals(request: Request) -> Iterator[None]:
+        """Of the key and the body. A load that fails has a metric of its own."""
+        try:
+            yield
+        except (JitneyError, ClientDisconnect) as error:
+            if refusal := error if isinstance(error, JitneyError) else refusal_of(request):
+                count_refusal(service, dict(request.headers.raw), refusal)
+            raise
+
     async def read(request: Request, kind: type[T]) -> T:
         body = b""
         async for chunk in request.stream():
@@ -26,12 +41,15 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return read_envelope(body.strip() or b"{}", msgspec.json.Decoder(kind), service.settings.max_json_depth)
 
     async def admin_parameters(request: Request) -> dict[str, object]:
-        service.keys.check_admin(dict(request.headers.raw).get(b"authorization"))
-        return (await read(request, LoadRequest)).parameters or {}
+        with counting_refusals(request):
+            service.keys.check_admin(dict(request.headers.raw).get(b"authorization"))
+            return (await read(request, LoadRequest)).parameters or {}
 
     @router.post("/v2/repository/index", responses=openapi.ERRORS, openapi_extra=openapi.INDEX_BODY)
     async def index(request: Request) -> list[IndexEntry]:
-        return await management.index(service, (await read(request, IndexRequest)).ready)
+        with counting_refusals(request):
+            asked = await read(request, IndexRequest)
+        return await management.index(service, asked.ready)
 
     @router.post("/v2/repository/models/{model}/load", responses=openapi.ERRORS)
     async def load(model: str, request: Request) -> dict[str, str]:

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import grpc
 
 from jitney.protocols.wire import Headers
-from jitney.serving.failures import classify, message_of
+from jitney.serving.failures import SlowUploadError, classify, message_of
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import ExpiredError, InvalidRequestError, shorten
+from jitney_runtime.core.errors import InvalidRequestError, shorten
 
 Context = Any  # grpc.aio.ServicerContext
 
@@ -25,7 +25,7 @@ async def read_message(service: Service, context: Context) -> bytes:
         async with asyncio.timeout(limit):
             data: bytes = await context.read()
     except TimeoutError:
-        raise ExpiredError(f"the request did not arrive within the limit of {limit:g} s") from None
+        raise SlowUploadError(f"the request did not arrive within the limit of {limit:g} s") from None
     if not isinstance(data, bytes):
         raise InvalidRequestError("the call ended with no request")
     return data

@@ -9,6 +9,8 @@ from google.protobuf import json_format
 from jitney.protocols.grpc_infer import parse
 from jitney.rpc.contexts import Context, abort, headers_of, read_message
 from jitney.serving import management
+from jitney.serving.call import count_refusal
+from jitney.serving.failures import ForbiddenError, UnauthorizedError
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError, NotFoundError, NotReadyError
 from jitney_runtime.core.messages import messages
@@ -33,6 +35,8 @@ async def serve_query(service: Service, query: Query, _: Any, context: Context) 
     except Exception as error:
         if not isinstance(error, JitneyError):
             log.exception("a gRPC call failed unexpectedly")
+        elif isinstance(error, UnauthorizedError | ForbiddenError):
+            count_refusal(service, headers_of(context), error)
         await abort(context, error)
     return bytes(response.SerializeToString())
 

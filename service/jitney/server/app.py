@@ -59,7 +59,6 @@ def build_app(service: Service) -> FastAPI:
     oip_routes.add_routes(app.router, service)
     repository_routes.add_routes(app.router, service)
     task_routes.add_routes(app.router, service)
-    app.add_middleware(Guard, service=service)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
@@ -67,9 +66,11 @@ def build_app(service: Service) -> FastAPI:
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
+    async def home(request: Request) -> Response:
+        root = request.scope.get("root_path")
+        return RedirectResponse(f"{root}/docs" if root else "docs")
 
+    app.add_middleware(Guard, service=service, routes=list(app.routes))
     complete_document(app, service)
     return app
 
@@ -79,7 +80,8 @@ async def _on_error(_: Request, error: Exception) -> Response:
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:
-    message = f"{error.detail}: {request.method} {quote(request.scope['path'])}; /docs lists the routes"
+    root = request.scope.get("root_path", "")
+    message = f"{error.detail}: {request.method} {quote(request.scope['path'])}; {root}/docs lists the routes"
     response = as_response(error_reply(error.status_code, message))
     response.headers.update(error.headers or {})
     return response

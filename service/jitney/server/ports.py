@@ -36,7 +36,11 @@ def listen(host: str, port: int, is_shared: bool = False) -> socket.socket:
     """The kernel spreads connections over the sockets that share a port."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address[:2], family=family, backlog=BACKLOG, reuse_port=is_shared)
+        # Python's own default would keep IPv4 callers out of `::`.
+        is_both = address[0] == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(
+            address[:2], family=family, backlog=BACKLOG, reuse_port=is_shared, dualstack_ipv6=is_both
+        )
     except OSError as error:
         raise JitneyError(
             f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
@@ -48,6 +52,8 @@ def reserve(host: str, port: int) -> socket.socket:
     with listen(host, port) as alone:
         family, address = alone.family, alone.getsockname()
     holder = socket.socket(family)
+    if address[0] == "::" and socket.has_dualstack_ipv6():
+        holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)  # whatever the system's default
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
     # On, to bind beside an earlier server's closed connections. Then off, so that no later server binds beside this.
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)

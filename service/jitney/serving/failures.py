@@ -18,6 +18,14 @@ class ForbiddenError(errors.JitneyError):
     """No key that the caller has would allow this."""
 
 
+class SlowUploadError(errors.InvalidRequestError):
+    """The request did not arrive in time."""
+
+
+class LongHeadersError(errors.InvalidRequestError):
+    """The request's headers are past their limit."""
+
+
 class Kind(NamedTuple):
     status: int
     outcome: str
@@ -32,6 +40,8 @@ _TABLE = {
     errors.NotFoundError: Kind(404, "not_found", "NOT_FOUND"),
     errors.TooLargeError: Kind(413, "invalid", "RESOURCE_EXHAUSTED"),
     UnknownEncodingError: Kind(415, "invalid", "INVALID_ARGUMENT"),
+    SlowUploadError: Kind(408, "invalid", "DEADLINE_EXCEEDED"),
+    LongHeadersError: Kind(431, "invalid", "RESOURCE_EXHAUSTED"),
     errors.InvalidRequestError: Kind(400, "invalid", "INVALID_ARGUMENT"),
     UnauthorizedError: Kind(401, "unauthorized", "UNAUTHENTICATED"),
     ForbiddenError: Kind(403, "unauthorized", "PERMISSION_DENIED"),
