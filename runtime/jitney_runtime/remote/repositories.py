@@ -20,6 +20,8 @@ from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
 RELEASE_POLL_SECONDS = 0.05
 # A front that does not answer in this time is not waited for.
 PATIENCE_SECONDS = 5
+# A view costs every process some time for each model, so at the start the loads of many share one.
+STARTING_SECONDS_A_MODEL = 0.002
 
 
 class _ModelView(NamedTuple):
@@ -51,7 +53,8 @@ class Publisher:
         self._next_number = count()
         self._switchboard = switchboard
         self._is_due = False
-        repository.on_change = self._publish_soon
+        self._timer: asyncio.TimerHandle | None = None
+        repository.on_change = self._on_change
         asyncio.get_running_loop().add_reader(switchboard, self._pick_up)
 
     async def settle(self) -> None:
@@ -69,6 +72,18 @@ class Publisher:
             desk = _Desk(self)
             desk.channel = Channel(socket.socket(fileno=descriptor), desk)
             self.desks.add(desk)
+        self._publish_soon()
+
+    def _on_change(self) -> None:
+        repository = self.repository
+        if not repository.is_starting:
+            self._publish_soon()
+        elif self._timer is None:
+            delay = STARTING_SECONDS_A_MODEL * len(repository.models)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
         self._publish_soon()
 
     def _publish_soon(self) -> None:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import orjson
 from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
@@ -12,6 +13,7 @@ from jitney.protocols.oip import OipDecoder
 from jitney.serving import management
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.turns import in_turns
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
@@ -35,9 +37,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
         management.check_ready(service)
         return {"ready": True}
 
-    @router.get("/v2/models/stats")
-    async def all_statistics() -> dict[str, Any]:
-        return await management.statistics(service, None, None)
+    @router.get("/v2/models/stats", response_model=dict[str, Any])
+    async def all_statistics() -> Response:
+        models = (await management.statistics(service, None, None))["model_stats"]
+        parts = [orjson.dumps(each) async for each in in_turns(models)]
+        return Response(b'{"model_stats":[%b]}' % b",".join(parts), media_type="application/json")
 
     @model_route("GET", "")
     async def model_metadata(model: str, request: Request) -> metadata.ModelMetadata:

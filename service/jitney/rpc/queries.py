@@ -14,6 +14,7 @@ from jitney.serving.failures import ForbiddenError, UnauthorizedError
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError, NotFoundError, NotReadyError
 from jitney_runtime.core.messages import messages
+from jitney_runtime.core.turns import in_turns
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,22 @@ async def serve_query(service: Service, query: Query, _: Any, context: Context) 
         if query.key != "none":
             (service.keys.check_admin if query.key == "admin" else service.keys.check)(authorization)
         request = parse(query.request, await read_message(service, context))
-        response = json_format.ParseDict(await query.answer(service, request), query.response())
+        response = await _serialize(await query.answer(service, request), query.response)
     except Exception as error:
         if not isinstance(error, JitneyError):
             log.exception("a gRPC call failed unexpectedly")
         elif isinstance(error, UnauthorizedError | ForbiddenError):
             count_refusal(service, headers_of(context), error)
         await abort(context, error)
-    return bytes(response.SerializeToString())
+    return response
+
+
+async def _serialize(answer: dict[str, Any], message: Any) -> bytes:
+    """A list may have an item for each of many models. Messages that are written end to end are read as one."""
+    lists = {field: items for field, items in answer.items() if isinstance(items, list)}
+    parts = [{field: value for field, value in answer.items() if field not in lists}]
+    parts += [{field: [item]} for field, items in lists.items() for item in items]
+    return b"".join([json_format.ParseDict(part, message()).SerializeToString() async for part in in_turns(parts)])
 
 
 def passes(check: Callable[..., None], *arguments: Any) -> bool:

@@ -62,7 +62,7 @@ def build_app(service: Service) -> FastAPI:
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        text = render(await service.read_figures(), OUTCOMES, service.settings.triton_metrics)
+        text = await render(await service.read_figures(None), OUTCOMES, service.settings.triton_metrics)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/", include_in_schema=False)

@@ -8,6 +8,7 @@ from jitney import __version__
 from jitney.protocols import metadata
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import InvalidRequestError, NotReadyError, quote, quote_all
+from jitney_runtime.core.turns import in_turns
 
 SERVER = metadata.ServerMetadata(name="jitney", version=__version__, extensions=metadata.EXTENSIONS)
 
@@ -45,11 +46,12 @@ def model_config(service: Service, name: str, version: str | None) -> dict[str, 
 async def statistics(service: Service, name: str | None, version: str | None) -> dict[str, Any]:
     if name is not None:
         service.repository.entry(name, version).ready_engine()
+    figures = await service.read_figures(name)
     return {
         "model_stats": [
             metadata.model_statistics(*each.key, each.snapshot.stats, each.requests)
-            for each in (await service.read_figures()).versions
-            if each.snapshot and name in (None, each.key[0]) and version in (None, each.key[1])
+            async for each in in_turns(figures.versions)
+            if each.snapshot and version in (None, each.key[1])
         ]
     }
 

@@ -39,7 +39,7 @@ class Service:
         self.unknown_model_counts = RequestCounts()
         self.body_budget = BodyBudget()
         # In a front, these two come from the parent.
-        self.read_figures: Callable[[], Awaitable[Figures]] = self._own_figures
+        self.read_figures: Callable[[str | None], Awaitable[Figures]] = self._own_figures
         self.why_hopeless: str | None = None  # restarting has not helped
         self._meter = ProcessMeter()
         # One pass over a huge body holds the GIL for long. Several at once would keep health checks waiting.
@@ -71,8 +71,9 @@ class Service:
         """Each model has its own for decoding and encoding, so that its slow requests hold up no other's."""
         return self.kept_for(engine, Threads, lambda: Threads("jitney-codec", self._codec_threads))
 
-    async def _own_figures(self) -> Figures:
-        return figures_of(self.repository)._replace(
+    async def _own_figures(self, model: str | None) -> Figures:
+        figures = await figures_of(self.repository, model)
+        return figures._replace(
             unknown_model_counts=self.unknown_model_counts,
             body_bytes=self.body_budget.total(),
             process=self._meter.read(),

@@ -1,12 +1,13 @@
 """Everything that the metrics and the statistics show, as plain values that can cross between processes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitney.telemetry.processes import ProcessFigures
 from jitney_runtime.core.engine import Snapshot
 from jitney_runtime.core.repository import Entry, Repository, State
 from jitney_runtime.core.stats import GpuReading, RequestCounts, ShadowCounts
+from jitney_runtime.core.turns import in_turns
 
 Key = tuple[str, str]  # a model's name and version
 Tally = dict[Key, RequestCounts]  # what one front has counted
@@ -31,21 +32,14 @@ class Figures(NamedTuple):
     process: ProcessFigures | None = None
 
 
-def figures_of(repository: Repository) -> Figures:
-    versions = [
-        VersionFigures(
-            (entry.name, entry.version),
-            entry.state,
-            entry.loads,
-            entry.requests,
-            entry.as_shadow,
-            entry.engine.snapshot() if entry.engine else None,
-        )
-        for entry in repository.entries
-    ]
+async def figures_of(repository: Repository, model: str | None = None) -> Figures:
+    """Of one model's versions, or of all."""
+    entries = repository.entries if model is None else list(repository.versions(model).entries.values())
+    versions = [version_figures(entry) async for entry in in_turns(entries)]
     return Figures(versions, RequestCounts(), repository.read_gpus(), repository.is_starting)
 
 
-def tally_of(entries: Iterable[Entry], unknown_model_counts: RequestCounts) -> Tally:
-    used = {(entry.name, entry.version): entry.requests for entry in entries if entry.requests.by_outcome}
-    return used | {UNKNOWN_MODEL: unknown_model_counts}
+def version_figures(entry: Entry) -> VersionFigures:
+    now = entry.engine.snapshot() if entry.engine else None
+    state = "ready" if now and not (now.fault or now.is_returning) else entry.state
+    return VersionFigures((entry.name, entry.version), state, entry.loads, entry.requests, entry.as_shadow, now)

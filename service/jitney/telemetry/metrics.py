@@ -1,22 +1,24 @@
-"""Shows the plain counts to Prometheus, when it asks. Labels come only from the served models, never from callers."""
+"""Shows the plain counts to Prometheus, when it asks. Labels come only from the served models, never from callers.
+
+The client library takes a second to write the series of 500 models, so those are written here, a version at a time.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from jitney.telemetry.figures import Figures, VersionFigures
+from jitney.telemetry.figures import UNKNOWN_MODEL, Figures, Key, VersionFigures
 from jitney.telemetry.processes import ProcessFigures
 from jitney_runtime.core.engine import Snapshot
 from jitney_runtime.core.repository import State
 from jitney_runtime.core.stats import GpuReading, Histogram, RequestCounts
-
-LABELS = ("model", "version")
-
+from jitney_runtime.core.turns import in_turns
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[Snapshot], Histogram]]] = {
     "queue_duration_seconds": ("Time a request waited to run.", lambda now: now.stats.queue_seconds),
@@ -52,16 +54,50 @@ _TRITONS: dict[str, Callable[[RequestCounts, Snapshot], float]] = {
 }
 
 
-def render(figures: Figures, outcomes: Sequence[str], with_tritons_names: bool) -> bytes:
+# Each family's type and help, of those that have series for each version.
+_FAMILIES = {
+    "jitney_requests_total": ("counter", "Inference requests."),
+    "jitney_request_duration_seconds": ("histogram", "Time from a successful request's headers to its reply."),
+    "jitney_model_state": ("gauge", "1 for the state a model is in."),
+    "jitney_model_loads_total": ("counter", "Attempts to load a version."),
+    "jitney_shadow_requests_total": ("counter", "Requests offered to a shadow."),
+    "jitney_shadow_difference_ratio": ("histogram", "How far a shadow's answer was from the stable one."),
+    **{f"jitney_{name}": ("histogram", text) for name, (text, _) in _HISTOGRAMS.items()},
+    **{f"jitney_{name}": ("gauge", text) for name, (text, _) in _GAUGES.items()},
+}
+_TRITONS_FAMILIES = {f"nv_inference_{name}": ("untyped", "As in Triton.") for name in _TRITONS}
+_STATES = get_args(State)
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+_Texts = dict[str, bytearray]  # by family
+
+
+async def render(figures: Figures, outcomes: Sequence[str], with_tritons_names: bool) -> bytes:
+    families = _FAMILIES | _TRITONS_FAMILIES if with_tritons_names else _FAMILIES
+    texts = {
+        name: bytearray(f"# HELP {name} {text}\n# TYPE {name} {kind}\n".encode())
+        for name, (kind, text) in families.items()
+    }
+    _Series(texts, UNKNOWN_MODEL).requests(figures.unknown_model_counts, outcomes)
+    async for version in in_turns(figures.versions):
+        series = _Series(texts, version.key)
+        series.requests(version.requests, outcomes)
+        series.histogram("jitney_request_duration_seconds", version.requests.success_seconds)
+        series.roll_out(version)
+        if version.snapshot:
+            series.engine(version.snapshot)
+        if version.snapshot and with_tritons_names:
+            series.as_triton(version.requests, version.snapshot)
+    return b"".join([_of_the_server(figures, with_tritons_names), *texts.values()])
+
+
+def _of_the_server(figures: Figures, with_tritons_names: bool) -> bytes:
     metrics = [*_processes(figures.process)] if figures.process else []
-    metrics += _requests_and_states(figures, outcomes)
-    for field, (name, _, text) in _GPU_GAUGES.items() if figures.gpus else ():
+    for field, (name, tritons_name, text) in _GPU_GAUGES.items() if figures.gpus else ():
         metrics.append(_of_gpus(f"jitney_gpu_{name}", text, figures.gpus, field))
-    metrics += _roll_outs(figures.versions)
+        if with_tritons_names:
+            metrics.append(_of_gpus(f"nv_gpu_{tritons_name}", "As in Triton.", figures.gpus, field))
     metrics.append(GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", figures.body_bytes))
-    metrics += _engines(figures.versions)
-    if with_tritons_names:
-        metrics += _as_triton(figures)
     registry = CollectorRegistry()
     registry.register(_Collected(metrics))
     return generate_latest(registry)
@@ -85,69 +121,6 @@ def _processes(used: ProcessFigures) -> Iterator[Metric]:
     yield GaugeMetricFamily("process_max_fds", "Most open descriptors of one process.", used.max_fds)
 
 
-def _requests_and_states(figures: Figures, outcomes: Sequence[str]) -> Iterator[Metric]:
-    requests = CounterMetricFamily("jitney_requests", "Inference requests.", labels=[*LABELS, "outcome"])
-    durations = HistogramMetricFamily(
-        "jitney_request_duration_seconds", "Time from a successful request's headers to its reply.", labels=LABELS
-    )
-    states = GaugeMetricFamily("jitney_model_state", "1 for the state a model is in.", labels=[*LABELS, "state"])
-    for outcome in outcomes:
-        requests.add_metric(["", "", outcome], figures.unknown_model_counts.by_outcome[outcome])
-    for version in figures.versions:
-        counts, current = version.requests, version.state
-        for outcome in outcomes:
-            requests.add_metric([*version.key, outcome], counts.by_outcome[outcome])
-        _add(durations, version.key, counts.success_seconds)
-        for state in get_args(State):
-            states.add_metric([*version.key, state], current == state)
-    yield from (requests, durations, states)
-
-
-def _roll_outs(versions: Sequence[VersionFigures]) -> Iterator[Metric]:
-    by_outcome = [*LABELS, "outcome"]
-    loads = CounterMetricFamily("jitney_model_loads", "Attempts to load a version.", labels=by_outcome)
-    shadowed = CounterMetricFamily("jitney_shadow_requests", "Requests offered to a shadow.", labels=by_outcome)
-    differences = HistogramMetricFamily(
-        "jitney_shadow_difference_ratio", "How far a shadow's answer was from the stable one.", labels=LABELS
-    )
-    for version in versions:
-        labels = version.key
-        for outcome, count in version.loads.items():
-            loads.add_metric([*labels, outcome], count)
-        if any(version.as_shadow.by_outcome.values()):
-            _add(differences, labels, version.as_shadow.difference)
-            for outcome, count in version.as_shadow.by_outcome.items():
-                shadowed.add_metric([*labels, outcome], count)
-    yield from (loads, shadowed, differences)
-
-
-def _engines(versions: Sequence[VersionFigures]) -> Iterator[Metric]:
-    snapshots = {version.key: version.snapshot for version in versions if version.snapshot}
-    for name, (text, histogram_of) in _HISTOGRAMS.items():
-        histograms = HistogramMetricFamily(f"jitney_{name}", text, labels=LABELS)
-        for labels, snapshot in snapshots.items():
-            _add(histograms, labels, histogram_of(snapshot))
-        yield histograms
-    for name, (text, value_of) in _GAUGES.items():
-        gauges = GaugeMetricFamily(f"jitney_{name}", text, labels=LABELS)
-        for labels, snapshot in snapshots.items():
-            gauges.add_metric(labels, value_of(snapshot))
-        yield gauges
-
-
-def _as_triton(figures: Figures) -> Iterator[Metric]:
-    for name, value_of in _TRITONS.items():
-        # Untyped, because the client library would add `_total` to a counter's name.
-        metric = Metric(f"nv_inference_{name}", "As in Triton.", "unknown")
-        for version in figures.versions:
-            if version.snapshot:
-                labels = dict(zip(LABELS, version.key, strict=True))
-                metric.add_sample(metric.name, labels, value_of(version.requests, version.snapshot))
-        yield metric
-    for field, (_, name, _) in _GPU_GAUGES.items() if figures.gpus else ():
-        yield _of_gpus(f"nv_gpu_{name}", "As in Triton.", figures.gpus, field)
-
-
 def _of_gpus(name: str, text: str, readings: Sequence[GpuReading], field: str) -> Metric:
     gauges = GaugeMetricFamily(name, text, labels=["gpu_uuid"])
     for reading in readings:
@@ -156,6 +129,48 @@ def _of_gpus(name: str, text: str, readings: Sequence[GpuReading], field: str) -
     return gauges
 
 
-def _add(family: HistogramMetricFamily, labels: Sequence[str], histogram: Histogram) -> None:
-    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
-    family.add_metric(labels, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum)
+class _Series:
+    """Writes those of one version as the client library would: labels in alphabetical order, and numbers as Go's."""
+
+    def __init__(self, texts: _Texts, key: Key) -> None:
+        self._texts = texts
+        self._model = f'model="{key[0].translate(_ESCAPES)}"'
+        self._version = f'version="{key[1]}"'
+
+    def requests(self, counts: RequestCounts, outcomes: Sequence[str]) -> None:
+        for outcome in outcomes:
+            self._value("jitney_requests_total", counts.by_outcome.get(outcome, 0), f'outcome="{outcome}",')
+
+    def roll_out(self, version: VersionFigures) -> None:
+        for state in _STATES:
+            self._value("jitney_model_state", version.state == state, f'state="{state}",')
+        for outcome, count in version.loads.items():
+            self._value("jitney_model_loads_total", count, f'outcome="{outcome}",')
+        if any(version.as_shadow.by_outcome.values()):
+            self.histogram("jitney_shadow_difference_ratio", version.as_shadow.difference)
+            for outcome, count in version.as_shadow.by_outcome.items():
+                self._value("jitney_shadow_requests_total", count, f'outcome="{outcome}",')
+
+    def engine(self, now: Snapshot) -> None:
+        for name, (_, histogram_of) in _HISTOGRAMS.items():
+            self.histogram(f"jitney_{name}", histogram_of(now))
+        for name, (_, value_of) in _GAUGES.items():
+            self._value(f"jitney_{name}", value_of(now))
+
+    def as_triton(self, requests: RequestCounts, now: Snapshot) -> None:
+        for name, value_of in _TRITONS.items():
+            self._value(f"nv_inference_{name}", value_of(requests, now))
+
+    def _value(self, name: str, value: float, label: str = "") -> None:
+        self._texts[name] += f"{name}{{{self._model},{label}{self._version}}} {_number(value)}\n".encode()
+
+    def histogram(self, name: str, histogram: Histogram) -> None:
+        labels, counts = f"{self._model},{self._version}", list(map(_number, accumulate(histogram.counts)))
+        buckets = zip([*map(_number, histogram.bounds), "+Inf"], counts, strict=True)
+        lines = [f'{name}_bucket{{le="{bound}",{labels}}} {count}\n' for bound, count in buckets]
+        lines.append(f"{name}_count{{{labels}}} {counts[-1]}\n{name}_sum{{{labels}}} {_number(histogram.sum)}\n")
+        self._texts[name] += "".join(lines).encode()
+
+
+# Most numbers are bounds, zeros, or a count that several buckets share.
+_number: Callable[[float], str] = lru_cache(1024)(floatToGoString)

@@ -4,10 +4,12 @@ import asyncio
 import socket
 
 from jitney.server.family.orders import EngineOrders
+from jitney.server.family.reports import Item, Report, Reporter
 from jitney.server.models import load_at_start, open_keeper
-from jitney.telemetry.figures import Figures, figures_of
+from jitney.telemetry.figures import Figures, version_figures
 from jitney_runtime.core.errors import JitneyError
-from jitney_runtime.core.repository import Repository
+from jitney_runtime.core.repository import Entry, Repository
+from jitney_runtime.core.stats import RequestCounts
 from jitney_runtime.core.threads import tune_interpreter
 from jitney_runtime.remote.channel import Channel, portable
 from jitney_runtime.remote.children import leave_at_fault
@@ -17,13 +19,27 @@ from jitney_runtime.remote.repositories import Publisher
 class _Engine:
     """The parent's peer."""
 
-    repository: Repository | None = None
+    def __init__(self) -> None:
+        self.repository: Repository | None = None
+        self._reporter = Reporter()
 
-    def on_report(self) -> Figures | None:
-        return figures_of(self.repository) if self.repository else None
+    async def on_report(self, since: int) -> Report | None:
+        if (repository := self.repository) is None:
+            return None
+        is_starting = repository.is_starting
+        report = await self._reporter.report(since, lambda: map(_item, repository.entries))
+        return report._replace(rest=Figures([], RequestCounts(), repository.read_gpus(), is_starting))
 
     def on_lost(self) -> None:
         """The kernel ends a child whose parent has gone."""
+
+
+def _item(entry: Entry) -> Item:
+    figures = version_figures(entry)
+    now = figures.snapshot
+    runs = now and (now.stats.last_run, now.stats.per_request.count, now.stats.queue_seconds.count)
+    mark = (figures.state, now, runs, *entry.loads.values(), *entry.as_shadow.by_outcome.values())
+    return figures.key, mark, figures
 
 
 async def run_engine(orders: EngineOrders, end: socket.socket) -> int:

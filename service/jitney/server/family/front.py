@@ -3,14 +3,18 @@
 import asyncio
 import mmap
 import os
+import pickle
 import socket
+from collections.abc import Iterator
 
 from jitney.server import ports
 from jitney.server.family.orders import FrontOrders
+from jitney.server.family.reports import Item, Report, Reporter
 from jitney.server.transports import Transports
 from jitney.serving.budget import BodyBudget
 from jitney.serving.service import Service
-from jitney.telemetry.figures import Figures, Tally, tally_of
+from jitney.telemetry.figures import UNKNOWN_MODEL, Figures
+from jitney_runtime.core.turns import in_turns
 from jitney_runtime.remote.channel import Channel
 from jitney_runtime.remote.repositories import RemoteRepository
 
@@ -26,13 +30,14 @@ class _Front:
         service.started_at, service.read_figures = orders.started_at, self._read_totals
         self.transports = Transports(service)
         self.is_stopping = asyncio.Event()
+        self._reporter = Reporter()
 
     def on_signal(self, number: int) -> None:
         self.transports.stop(number)
         self.is_stopping.set()
 
-    def on_report(self) -> Tally:
-        return tally_of(self.repository.counted, self.service.unknown_model_counts)
+    async def on_report(self, since: int) -> Report:
+        return await self._reporter.report(since, self._tally)
 
     def on_hopeless(self, why: str | None) -> None:
         self.service.why_hopeless = why
@@ -40,9 +45,16 @@ class _Front:
     def on_lost(self) -> None:
         """The kernel ends a child whose parent has gone."""
 
-    async def _read_totals(self) -> Figures:
-        figures: Figures = await self.parent.ask("figures")
-        return figures
+    def _tally(self) -> Iterator[Item]:
+        entries = [entry for entry in self.repository.counted if entry.requests.by_outcome]
+        used = {(entry.name, entry.version): entry.requests for entry in entries}
+        for key, counts in (used | {UNKNOWN_MODEL: self.service.unknown_model_counts}).items():
+            yield key, (counts, *counts.by_outcome.values()), counts
+
+    async def _read_totals(self, model: str | None) -> Figures:
+        answer: tuple[Figures, list[bytes]] = await self.parent.ask("figures", model)
+        rest, versions = answer
+        return rest._replace(versions=[pickle.loads(each) async for each in in_turns(versions)])
 
 
 async def run_front(orders: FrontOrders, end: socket.socket) -> None:

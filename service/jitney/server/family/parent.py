@@ -105,9 +105,9 @@ class Parent:
             ports.log_listening(self.port, self.grpc_port, self.engine.found, self.settings, self.keys)
             self.is_listening.set()
 
-    async def read_figures(self) -> Figures:
+    async def read_figures(self, model: str | None) -> Figures:
         await self._gather_reports()
-        return self.totals.read()._replace(body_bytes=BodyBudget(self.budget).total(), process=self._meter.read())
+        return self.totals.read(model)._replace(body_bytes=BodyBudget(self.budget).total(), process=self._meter.read())
 
     async def _gather_reports(self) -> None:
         await asyncio.gather(*(each.report() for each in (self.engine, *self.fronts)))

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jitney.server.family.orders import EngineOrders, FrontOrders
+from jitney.server.family.reports import Heard, Report
 from jitney.server.models import Announce
 from jitney.serving.budget import BodyBudget
-from jitney.telemetry.figures import Figures, Tally
+from jitney.telemetry.figures import Figures
 from jitney.telemetry.logs import configure_logging
 from jitney_runtime.core.errors import JitneyError
 from jitney_runtime.remote.channel import LostError
@@ -33,13 +35,14 @@ class _Post(ABC):
     def __init__(self, parent: "Parent") -> None:
         self.child: Child | None = None
         self._parent = parent
+        self._heard = Heard()
 
     async def supervise(self) -> None:
         back_off = BackOff()
         while self._is_needed():
             child = self.child = self._start()
             death = await asyncio.shield(child.death)
-            self.child = None
+            self.child, self._heard = None, Heard()
             if self._is_needed() or death.status:
                 about = {"role": self.role, "pid": child.pid, "cause": death.cause, "models": death.models or None}
                 log.error("process died", extra=about)
@@ -49,8 +52,9 @@ class _Post(ABC):
     async def report(self) -> None:
         if child := self.child:
             with suppress(LostError, TimeoutError):
-                report = await asyncio.wait_for(child.channel.ask("report"), PATIENCE_SECONDS)
+                report = await asyncio.wait_for(child.channel.ask("report", self._heard.number), PATIENCE_SECONDS)
                 if child is self.child and report is not None:
+                    self._heard.take(report)
                     self._note(report)
 
     def on_lost(self) -> None:  # noqa: B027
@@ -63,7 +67,7 @@ class _Post(ABC):
     def _start(self) -> Child: ...
 
     @abstractmethod
-    def _note(self, report: Any) -> None: ...
+    def _note(self, report: Report) -> None: ...
 
     @abstractmethod
     def _bury(self, death: Death) -> None: ...
@@ -81,8 +85,10 @@ class FrontPost(_Post):
         self.has_listened = True
         self._parent.note_listening()
 
-    async def on_figures(self) -> Figures:
-        return await self._parent.read_figures()
+    async def on_figures(self, model: str | None) -> tuple[Figures, list[bytes]]:
+        """The versions are pickled one by one, for the front to read between its callers' turns."""
+        figures = await self._parent.read_figures(model)
+        return figures._replace(versions=[]), [pickle.dumps(each) for each in figures.versions]
 
     def _is_needed(self) -> bool:
         return not self._parent.is_stopping
@@ -104,8 +110,8 @@ class FrontPost(_Post):
         child.channel.send("hopeless", parent.engine.why_hopeless)
         return child
 
-    def _note(self, report: Tally) -> None:
-        self._parent.totals.note_front(self, report)
+    def _note(self, report: Report) -> None:
+        self._parent.totals.note_front(self, self._heard.figures)
 
     def _bury(self, death: Death) -> None:
         self._parent.totals.bury_front(self)
@@ -162,8 +168,8 @@ class EnginePost(_Post):
         )
         return Child(self.role, configure_logging, orders.run, self, [switchboard])
 
-    def _note(self, report: Figures) -> None:
-        self._parent.totals.note_engine(report)
+    def _note(self, report: Report) -> None:
+        self._parent.totals.note_engine(report.rest._replace(versions=list(self._heard.figures.values())))
 
     def _bury(self, death: Death) -> None:
         self._parent.totals.bury_engine()

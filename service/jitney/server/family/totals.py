@@ -24,7 +24,7 @@ class Totals:
 
     def note_engine(self, figures: Figures) -> None:
         self._engine = figures
-        if not figures.is_starting:
+        if not figures.is_starting and (self._of_dead_engines or self._of_dead_fronts):
             # As in one process, a version that is unloaded takes its counts with it.
             keys = {UNKNOWN_MODEL, *(version.key for version in figures.versions)}
             self._of_dead_engines = {key: each for key, each in self._of_dead_engines.items() if key in keys}
@@ -37,8 +37,9 @@ class Totals:
         }
         self._engine = None
 
-    def read(self) -> Figures:
-        versions = [each._replace(requests=self._requests(each.key)) for each in self._engines_versions()]
+    def read(self, model: str | None = None) -> Figures:
+        wanted = [each for each in self._engines_versions() if model in (None, each.key[0])]
+        versions = [each._replace(requests=self._requests(each.key)) for each in wanted]
         return Figures(versions, self._requests(UNKNOWN_MODEL), gpus=self._engine.gpus if self._engine else [])
 
     def _requests(self, key: Key) -> RequestCounts:
