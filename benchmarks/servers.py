@@ -192,7 +192,7 @@ def fastapi(workload: Workload) -> Iterator[Server]:
 
 @contextmanager
 def serving(
-    name: str, command: Command, port: int, ready_path: str, cores: Sequence[int] = ONE_CORE
+    name: str, command: Command, port: int, ready_path: str, cores: Sequence[int] = ONE_CORE, poll_seconds: float = 0.01
 ) -> Iterator[Server]:
     log = BUILD / f"{name}.log"
     client = httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False)
@@ -201,7 +201,7 @@ def serving(
         while not is_ready(client, ready_path):
             if process.poll() is not None or time.perf_counter() - started > PATIENCE_SECONDS:
                 raise ServerError(f"{name} did not become ready; it wrote:\n{log.read_text()}")
-            time.sleep(0.01)
+            time.sleep(poll_seconds)
         ready_seconds = time.perf_counter() - started
         client.close()  # Triton does not stop while a connection is open.
         yield Server(name, process.pid, port, ready_seconds)

@@ -75,8 +75,8 @@ def wide_mlp(folder: Path) -> Workload:
     return mlp(folder / "wide_mlp.onnx", [256, 2048, 2048, 2048, 10])
 
 
-def mlp(path: Path, widths: list[int]) -> Workload:
-    rng = np.random.default_rng(0)
+def mlp(path: Path, widths: list[int], seed: int = 0, requests: int = REQUEST_COUNT) -> Workload:
+    rng = np.random.default_rng(seed)
     nodes, weights = [], []
     for layer, (fan_in, fan_out) in enumerate(pairwise(widths)):
         matrix = rng.standard_normal((fan_in, fan_out), np.float32) * math.sqrt(2 / fan_in)
@@ -88,7 +88,7 @@ def mlp(path: Path, widths: list[int]) -> Workload:
         nodes.append(helper.make_node("Gemm", [source, f"matrix{layer}", f"bias{layer}"], [f"sum{layer}"]))
     nodes[-1].output[0] = "y"
     save(path, nodes, weights, widths[:1], widths[-1])
-    return Workload(path, noise(rng, widths[:1], REQUEST_COUNT), is_quick=True)
+    return Workload(path, noise(rng, widths[:1], requests), is_quick=True)
 
 
 def resnet50(folder: Path) -> Workload:
