@@ -48,7 +48,7 @@ def test_large_requests_finish_in_their_order_while_a_small_one_passes_them(open
             call.add_done_callback(lambda _, caller=caller: finished.append(caller))
         await runner.started()
         runner.gate.set()
-        await asyncio.gather(*calls)
+        await asyncio.wait_for(asyncio.gather(*calls), 10)
 
     asyncio.run(scenario())
     assert finished == [4, 1, 2, 3]

@@ -7,10 +7,10 @@ import onnx
 import pytest
 import yaml
 
-from jitney_runtime import LoadError, OverloadedError
+from jitney_runtime import InvalidRequestError, LoadError, OverloadedError
 from jitney_runtime.core.request import Request
 from tests.support import graphs
-from tests.support.engines import Watched, loaded, together
+from tests.support.engines import Watched, answer_of, loaded, together
 from tests.support.graphs import assert_same, graph, noise, save, solo
 from tests.support.outside import ROOT
 from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait_for
@@ -231,3 +231,25 @@ def test_a_burst_does_not_overfill_a_later_steps_queue(tmp_path):
     asyncio.run(burst())
     assert 10 <= sum(isinstance(each, list) for each in results) < 50
     assert {type(each) for each in results} == {list, OverloadedError}
+
+
+def test_a_step_that_fails_takes_the_others_out_of_their_queues(tmp_path):
+    save(tmp_path / "to_ids", TO_IDS)
+    save(tmp_path / "lookup", graphs.lookup())
+    save(tmp_path / "held", graphs.echo("FP32", "[N, 2]"))
+    write(tmp_path, "fork", [step("to_ids"), step("lookup"), step("held", outputs={"y": "copy"})])
+    repository = loaded(tmp_path)
+    held = repository.entry("held").engine
+    runner = Watched(held, gate_open=False)
+
+    async def scenario():
+        running = asyncio.ensure_future(answer_of(held, {"x": noise(1, 2)}))
+        await runner.started()
+        with pytest.raises(InvalidRequestError, match='step "lookup"'):
+            await answer_of(repository.entry("fork").engine, {"x": np.array([[1, 99]], "f4")})
+        waiting = held.snapshot().queued_requests
+        runner.gate.set()
+        await running
+        return waiting
+
+    assert asyncio.run(scenario()) == 0

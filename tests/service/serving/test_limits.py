@@ -1,5 +1,7 @@
 """Slow, endless and large requests cost other callers nothing."""
 
+import gzip
+import json
 import threading
 import time
 
@@ -9,12 +11,13 @@ import pytest
 from tests.support.servers import body_of, post_bytes, serving, wait_for
 from tests.support.traffic import added
 
+MAX_BODY = 2**20
 REQUEST = post_bytes("m", body_of({"x": np.zeros((1, 4), "f4")}))
 
 
 @pytest.fixture(scope="module")
 def server(models, lane):
-    flags = ("--max-upload-seconds", 1.5, "--max-total-body-bytes", 100_000)
+    flags = ("--max-upload-seconds", 1.5, "--max-total-body-bytes", 100_000, "--max-body-bytes", MAX_BODY)
     with serving(models / "m", models / "busy", *flags, *lane) as started:
         yield started
         assert not [line for line in started.logs() if line["level"] == "error"]
@@ -66,6 +69,31 @@ def test_bodies_share_a_budget_and_one_alone_always_fits(server):
     assert first.send(b" ").receive().status == refused.send(b" " + REQUEST).receive().status == 200
     assert server.post("m", body_of({"x": np.zeros((20_000, 4), "f4")})).status == 200
     assert server.metric("jitney_body_bytes") == 0
+
+
+def test_a_body_may_have_the_limits_size_and_no_more(server):
+    body = REQUEST.partition(b"\r\n\r\n")[2]
+    assert server.post("m", body.ljust(MAX_BODY)).status == 200
+    head = post_bytes("m", body.ljust(MAX_BODY + 1))[: -MAX_BODY - 1]
+    assert server.connect().send(head).receive().refuses(f"the limit is {MAX_BODY}", 413)
+
+
+def test_a_compressed_body_counts_against_the_budget_at_its_full_size(server):
+    body = REQUEST.partition(b"\r\n\r\n")[2].ljust(60_000)
+    first = server.connect().send(post_bytes("m", body)[:-1])
+    wait_for(lambda: server.metric("jitney_body_bytes") == 59_999)
+    assert server.post("m", gzip.compress(body), {"Content-Encoding": "gzip"}).refuses("100000 bytes in all", 503)
+    assert first.send(b" ").receive().status == 200
+
+
+def test_a_body_leaves_the_budget_once_decoded_and_a_caller_who_hangs_up_is_logged(server):
+    body = json.dumps(body_of({"steps": np.array(1_500_000)})).encode().ljust(90_000)
+    caller = server.connect().send(post_bytes("busy", body, "X-Request-Id: gone"))
+    wait_for(lambda: server.metric("jitney_running_batches", model="busy"))
+    assert server.metric("jitney_body_bytes") == 0
+    caller.close()
+    (line,) = wait_for(lambda: [line for line in server.logs("request") if line["request_id"] == "gone"])
+    assert line["status"] == 499
 
 
 BODIES = {

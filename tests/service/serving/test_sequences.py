@@ -40,6 +40,11 @@ class Counter:
         (self._folder / "model.yaml").write_text("sequence: {state: {s: y}}")
         assert self._server.admin("load", self._folder.name).status == 200
 
+    def unload(self):
+        """Waits until both versions are closed, which a lease that was never released would prevent."""
+        assert self._server.admin("unload", self._folder.name).status == 200
+        wait_for(lambda: self._server.index()[self._folder.name, "2"][0] == "UNAVAILABLE", 10)
+
     def old_state(self):
         return self._server.index()[self._folder.name, "1"][0]
 
@@ -64,6 +69,8 @@ def test_a_new_start_moves_a_sequence_to_the_new_version(model):
     assert model.step(9).refuses('sequence "9" is not open')
     assert model.count(7, sequence_end=True) == 3
     wait_for(lambda: model.old_state() == "UNAVAILABLE")
+    assert model.count(8, sequence_end=True) == 300
+    model.unload()
 
 
 def test_a_sequence_may_name_its_retired_version_but_no_new_one_may(model):
