@@ -13,7 +13,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jitney_runtime.config.options import Options, setting
 
-_KEYS, _TLS = "security.md#keys", "security.md#tls"
+_KEYS, _TLS, _MEMORY = "security.md#keys", "security.md#tls", "memory.md"
 
 
 class Settings(BaseSettings, Options):
@@ -33,8 +33,18 @@ class Settings(BaseSettings, Options):
     tls_cert_file: Path | None = setting(None, "Serve TLS with this certificate chain, in PEM.", see=_TLS)
     tls_key_file: Path | None = setting(None, "The certificate's private key, in PEM.", see=_TLS)
     max_body_bytes: int = setting(2**26, "Largest body, after decompression.", ge=1)
-    max_total_body_bytes: int = setting(2**29, "Most bytes of bodies not yet decoded.", ge=1)
-    max_upload_seconds: float = setting(60, "Longest time from a request's first byte to its last.", gt=0)
+    max_memory_bytes: int | None = setting(
+        None,
+        "Most memory that calls hold together, from their bodies to their unsent replies.",
+        see=_MEMORY,
+        shown="1 GiB, or a quarter of the cgroup's limit if that is less",
+        ge=1,
+    )
+    max_total_body_bytes: int = setting(2**29, "Most bytes of bodies not yet decoded.", see=_MEMORY, ge=1)
+    max_grpc_calls: int = setting(1024, "Most gRPC messages on their way in, and open streams.", see=_MEMORY, ge=1)
+    max_upload_seconds: float = setting(
+        60, "Longest time from a request's first byte to its last, and longest stall in reading a reply.", gt=0
+    )
     max_json_depth: int = setting(64, "Deepest nesting in a JSON body.", ge=4, le=256)
     max_instances: int = setting(10_000, "Most rows, texts or pictures in a request to /v1 or /rerank.", ge=1)
     max_picture_megapixels: float = setting(100, "Largest picture.", gt=0, le=170)

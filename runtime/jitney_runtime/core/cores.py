@@ -37,13 +37,16 @@ def cpu_quota(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgro
 
 
 def free_memory(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgroup")) -> int:
-    free = [psutil.virtual_memory().available]
-    for folder in _cgroups("memory", root, membership):
-        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            # The cgroup's own usage figure counts page cache, which the kernel gives back.
-            free.append(int(limit[0]) - family.resident_bytes())
-    return max(0, min(free))
+    free, limit = psutil.virtual_memory().available, memory_limit(root, membership)
+    # The cgroup's own usage figure counts page cache, which the kernel gives back.
+    return int(free if limit is None else max(0, min(free, limit - family.resident_bytes())))
+
+
+def memory_limit(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/cgroup")) -> int | None:
+    """The tightest on this process's cgroup and its parents."""
+    folders = _cgroups("memory", root, membership)
+    limits = [_words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes") for folder in folders]
+    return min((int(limit[0]) for limit in limits if limit and limit[0].isdigit()), default=None)
 
 
 def _cgroups(controller: str, root: Path, membership: Path) -> list[Path]:

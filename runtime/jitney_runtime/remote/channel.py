@@ -5,15 +5,13 @@ Messages are pickled, so the socket must be one of an anonymous pair, which noth
 
 import asyncio
 import logging
-import pickle
 import socket
 from inspect import isawaitable
 from itertools import count
 from typing import Any, Protocol
 
 from jitney_runtime.core import errors
-
-LENGTH_BYTES = 8
+from jitney_runtime.remote.frames import FrameReader, frames_of
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +33,7 @@ class Channel(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._unsent: list[tuple[Any, ...]] = []
-        self._unread = bytearray()
+        self._reader = FrameReader()
         self._questions: dict[int, asyncio.Future[Any]] = {}
         self._numbers = count()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -63,28 +61,22 @@ class Channel(asyncio.Protocol):
     def flush(self) -> None:
         if self._unsent and self._transport is not None:
             messages, self._unsent = self._unsent, []
-            frame = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
-            self._transport.writelines((len(frame).to_bytes(LENGTH_BYTES), frame))
+            self._transport.writelines(frames_of(messages))
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         self.flush()
 
     def data_received(self, data: bytes) -> None:
-        unread = self._unread
-        unread += data
-        while len(unread) >= (end := LENGTH_BYTES + int.from_bytes(unread[:LENGTH_BYTES])):
-            messages = pickle.loads(memoryview(unread)[LENGTH_BYTES:end])
-            del unread[:end]
-            for verb, *arguments in messages:
-                try:
-                    self._take(verb, arguments)
-                except Exception:
-                    log.exception("a message between processes failed", extra={"verb": verb})
+        for verb, *arguments in self._reader.feed(data):
+            try:
+                self._take(verb, arguments)
+            except Exception:
+                log.exception("a message between processes failed", extra={"verb": verb})
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_lost, self._transport, self._unsent = True, None, []
-        self._unread.clear()
+        self._reader = FrameReader()
         for answer in self._questions.values():
             if not answer.done():
                 answer.set_exception(_lost())

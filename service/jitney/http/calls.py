@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from jitney.http.connection import refusal_of
+from jitney.http.connection import PIECE_BYTES, refusal_of
 from jitney.protocols.wire import QUERY, Reply, WireFormat
+from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import HUNG_UP, Call, Route, Target
 from jitney.serving.service import Service
 
@@ -27,9 +29,30 @@ async def serve_call(
     except ClientDisconnect:
         if refusal := refusal_of(request):
             call.refuse(refusal)
-    finally:
+    except BaseException:
         call.abandon()
+        raise
+    if reply.done() and len(reply.result().body) > LITTLE_BYTES:
+        return _InPieces(as_response(reply.result(), call.id), call)
+    call.abandon()
     return as_response(reply.result(), call.id) if reply.done() else Response(status_code=HUNG_UP)
+
+
+class _InPieces(Response):
+    """Each piece waits until the caller has read the last, so the reply is in the budget for as long as it is kept."""
+
+    def __init__(self, whole: Response, call: Call) -> None:
+        super().__init__(whole.body, whole.status_code)
+        self.raw_headers, self._call = whole.raw_headers, call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            for stop in range(PIECE_BYTES, len(self.body) + PIECE_BYTES, PIECE_BYTES):
+                piece = self.body[stop - PIECE_BYTES : stop]
+                await send({"type": "http.response.body", "body": piece, "more_body": stop < len(self.body)})
+        finally:
+            self._call.abandon()
 
 
 def as_response(reply: Reply, request_id: bytes | None = None) -> Response:

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP connection, with the limits on slow and endless requests that it leaves to us."""
+"""uvicorn's HTTP connection, with the limits on slow and endless requests and readers that it leaves to us."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from jitney.serving.service import Service
 from jitney_runtime.core.errors import InvalidRequestError
 
 MAX_HEAD_BYTES = 2**16
+PIECE_BYTES = 2**18  # of a large reply
 _REFUSAL = "jitney_refusal"
 
 
@@ -39,6 +40,7 @@ class Connection(HttpToolsProtocol):
     _head_bytes: int | None = None  # so far, while a request's headers are incomplete
     _upload_timer: asyncio.TimerHandle | None = None
     _is_lingering = False  # the last reply has gone, and whatever still arrives is thrown away
+    _stall_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -125,8 +127,23 @@ class Connection(HttpToolsProtocol):
             self.on_response_complete()  # it was refused early, and the rest of its body stopped the idle timer
         super().on_message_complete()
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        # Not `close`, which would wait for the caller to read.
+        self._stall_timer = self.loop.call_later(self.service.settings.max_upload_seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        self._stop_stall_timer()
+        super().resume_writing()
+
+    def _stop_stall_timer(self) -> None:
+        if self._stall_timer is not None:
+            self._stall_timer.cancel()
+            self._stall_timer = None
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_upload_timer()
+        self._stop_stall_timer()
         super().connection_lost(exc)
 
     def _start_upload_timer(self) -> None:

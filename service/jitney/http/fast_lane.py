@@ -13,10 +13,11 @@ from urllib.parse import unquote
 from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from jitney.http.connection import Connection
+from jitney.http.connection import PIECE_BYTES, Connection
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.wire import Headers, Reply, WireFormat
+from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import SMALL_BYTES, Call, Route, Target, given_id
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
 from jitney.serving.service import Service
@@ -30,6 +31,8 @@ _ROUTES: dict[re.Pattern[bytes], WireFormat] = {
 }
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
+
+_NOTHING = memoryview(b"")
 
 Header = tuple[bytes, bytes]
 
@@ -51,7 +54,7 @@ class _Cycle(Struct):
     keep_alive: bool
     head: _Head
     response_complete: bool = False
-    response_started: bool = False  # it stays so, since a reply is written all at once
+    response_started: bool = False  # it stays so, since nothing may answer in its place
     disconnected: bool = False
 
     @property
@@ -93,6 +96,7 @@ class FastLane(Connection):
     _unanswered: _Cycle | None = None
     _call: Call | None = None
     _group: "Group[FastLane] | None" = None
+    _unsent = _NOTHING  # of a large reply
     _last_active = 0.0
     _idle_timer: asyncio.TimerHandle | None = None
 
@@ -189,19 +193,47 @@ class FastLane(Connection):
     def _respond(self, reply: Reply) -> None:
         assert self._call is not None
         opening = _opening(reply.status, [*reply.headers, *self.server_state.default_headers])
-        self.write_reply(opening, self._call.id, reply.body, monotonic())
+        if len(reply.body) <= LITTLE_BYTES:
+            self.write_reply(opening, self._call.id, reply.body, monotonic())
+        else:
+            assert self._unanswered is not None
+            form = _KEEPING if self._unanswered.keep_alive else _CLOSING
+            self._unsent = memoryview(reply.body)
+            self._write_pieces(form % (opening, self._call.id, len(reply.body), b""))
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._unsent:
+            self.loop.call_soon(self._write_pieces)
+
+    def _write_pieces(self, head: bytes = b"") -> None:
+        """Each waits until the caller has read the last, so the reply is in the budget for as long as it is kept."""
+        if self._call is None or not self._unsent or self.transport.is_closing():
+            return
+        self.transport.write(head)
+        while self._unsent and not (self.flow.write_paused or self.transport.is_closing()):
+            piece, self._unsent = bytes(self._unsent[:PIECE_BYTES]), self._unsent[PIECE_BYTES:]
+            self.transport.write(piece)
+        if not self._unsent:
+            self._unsent = _NOTHING
+            self._call.abandon()
+            self._end_reply(monotonic())
 
     def write_reply(self, opening: bytes, new_id: bytes, body: bytes, now: float) -> None:
         cycle, transport = self._unanswered, self.transport
         assert cycle is not None
+        if not transport.is_closing():
+            form = _KEEPING if cycle.keep_alive else _CLOSING
+            transport.write(form % (opening, cycle.head.request_id or new_id, len(body), body))
+        self._end_reply(now)
+
+    def _end_reply(self, now: float) -> None:
+        cycle = self._unanswered
+        assert cycle is not None
         cycle.response_complete, self._last_active = True, now
         self._unanswered = self._call = self._group = None
-        if transport.is_closing():
-            return
-        form = _KEEPING if cycle.keep_alive else _CLOSING
-        transport.write(form % (opening, cycle.head.request_id or new_id, len(body), body))
-        if not cycle.keep_alive:
-            transport.close()
+        if not cycle.keep_alive or self.transport.is_closing():
+            self.transport.close()
         elif self.pipeline:
             self.on_response_complete()
         elif self._idle_timer is None:
@@ -229,6 +261,7 @@ class FastLane(Connection):
             (self._call or self.open_call()).abandon()
         super().connection_lost(exc)
         self.cycle = self._unanswered = self._call = None
+        self._unsent = _NOTHING
 
 
 _KEEPING = b"%sx-request-id: %s\r\ncontent-length: %d\r\n\r\n%s"

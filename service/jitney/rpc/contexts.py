@@ -1,7 +1,8 @@
 """Reading from a gRPC call, and failing one."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import grpc
@@ -9,7 +10,7 @@ import grpc
 from jitney.protocols.wire import Headers
 from jitney.serving.failures import SlowUploadError, classify, message_of
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import InvalidRequestError, shorten
+from jitney_runtime.core.errors import InvalidRequestError, OverloadedError, shorten
 
 Context = Any  # grpc.aio.ServicerContext
 
@@ -19,11 +20,25 @@ def headers_of(context: Context) -> Headers:
     return {key.encode(): value.encode(errors="replace") for key, value in metadata if isinstance(value, str)}
 
 
-async def read_message(service: Service, context: Context) -> bytes:
+@contextmanager
+def reading(service: Service, spare: int = 0) -> Iterator[None]:
+    """grpc tells a message's size only once it has it all, so those on their way in are bounded by their number."""
+    limit = service.settings.max_grpc_calls
+    if service.grpc_reads >= limit + spare:
+        raise OverloadedError(f"too many gRPC calls are being read: their limit is {limit}")
+    service.grpc_reads += 1
+    try:
+        yield
+    finally:
+        service.grpc_reads -= 1
+
+
+async def read_message(service: Service, context: Context, spare: int = 0) -> bytes:
     limit = service.settings.max_upload_seconds
     try:
         async with asyncio.timeout(limit):
-            data: bytes = await context.read()
+            with reading(service, spare):
+                data: bytes = await context.read()
     except TimeoutError:
         raise SlowUploadError(f"the request did not arrive within the limit of {limit:g} s") from None
     if not isinstance(data, bytes):

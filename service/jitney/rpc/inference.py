@@ -9,12 +9,13 @@ from typing import Any
 
 from jitney.protocols.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.wire import Headers, Reply
-from jitney.rpc.contexts import Context, abort, headers_of, read_message, text_of
+from jitney.rpc.contexts import Context, abort, headers_of, read_message, reading, text_of
+from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import SMALL_BYTES, Call, Route, Target, count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.errors import ExpiredError, JitneyError
 from jitney_runtime.core.messages import messages
 
 MAX_UNANSWERED_ON_A_STREAM = 256
@@ -38,6 +39,12 @@ class _Caller:
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self.call: Call | None = None
         self.group: Group[_Caller] | None = None
+
+    def abandon(self) -> None:
+        if self.group is not None:
+            self.group.abandon(self)
+        elif self.call is not None:
+            self.call.abandon()
 
     def respond(self, reply: Reply) -> None:
         self.group = None
@@ -88,11 +95,11 @@ class Unary:
     async def _reply(self, caller: _Caller, context: Context) -> bytes:
         try:
             reply = await caller.reply
-        finally:
-            if caller.group is not None:
-                caller.group.abandon(caller)
-            elif caller.call is not None:
-                caller.call.abandon()
+        except asyncio.CancelledError:
+            caller.abandon()
+            raise
+        if len(reply.body) > LITTLE_BYTES:
+            context.add_done_callback(lambda _: caller.abandon())  # once the reply has left
         if caller.call is not None and caller.call.error is not None:
             await abort(context, caller.call.error)
         if reply.headers:
@@ -111,6 +118,15 @@ class Unary:
 async def stream(service: Service, _: Any, context: Context) -> None:
     """Requests enter the queue in the order sent, which sequences need, and are answered in that order."""
     headers = await _checked_headers(service, context)
+    try:
+        with reading(service):
+            await _serve_stream(service, headers, context)
+    except JitneyError as error:
+        await abort(context, error)
+
+
+async def _serve_stream(service: Service, headers: Headers, context: Context) -> None:
+    limit = service.settings.max_upload_seconds
     unanswered: set[Call] = set()
     in_order: asyncio.Queue[tuple[Call, asyncio.Future[Reply]] | None] = asyncio.Queue(MAX_UNANSWERED_ON_A_STREAM)
 
@@ -118,9 +134,12 @@ async def stream(service: Service, _: Any, context: Context) -> None:
         while found := await in_order.get():
             call, reply = found
             response = _on_a_stream(call, await asyncio.shield(reply))
+            del found, reply
+            async with asyncio.timeout(limit):
+                await context.write(response)
             unanswered.discard(call)
-            del found, call, reply
-            await context.write(response)
+            call.abandon()
+            del call, response
 
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -138,6 +157,8 @@ async def stream(service: Service, _: Any, context: Context) -> None:
                 await in_order.put((call, reply))
                 del call, reply
             await in_order.put(None)
+    except* TimeoutError:
+        raise ExpiredError(f"the stream's replies were not read for {limit:g} s") from None
     finally:
         for each in unanswered:
             each.abandon()

@@ -16,6 +16,9 @@ from jitney_runtime.core.errors import JitneyError, NotFoundError, NotReadyError
 from jitney_runtime.core.messages import messages
 from jitney_runtime.core.turns import in_turns
 
+# Past --max-grpc-calls, so that inference cannot crowd out the probes.
+SPARE_READS = 16
+
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +34,7 @@ async def serve_query(service: Service, query: Query, _: Any, context: Context) 
     try:
         if query.key != "none":
             (service.keys.check_admin if query.key == "admin" else service.keys.check)(authorization)
-        request = parse(query.request, await read_message(service, context))
+        request = parse(query.request, await read_message(service, context, SPARE_READS))
         response = await _serialize(await query.answer(service, request), query.response)
     except Exception as error:
         if not isinstance(error, JitneyError):

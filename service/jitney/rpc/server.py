@@ -22,6 +22,7 @@ HEALTH_CHECKS = {"": management.check_ready, SERVICE: management.check_ready, "l
 async def start(service: Service, address: str, is_shared: bool) -> tuple[grpc.aio.Server, int]:
     """The running server, and its port. Raises RuntimeError if it cannot listen."""
     settings = service.settings
+    stall_ms = int(min(max(settings.max_upload_seconds, 2) * 1000, 2**31 - 1))
     options = {
         "grpc.max_receive_message_length": min(settings.max_body_bytes, 2**31 - 1),
         "grpc.max_send_message_length": -1,
@@ -29,6 +30,11 @@ async def start(service: Service, address: str, is_shared: bool) -> tuple[grpc.a
         # Clients with keep-alive pings on would otherwise be cut off.
         "grpc.keepalive_permit_without_calls": 1,
         "grpc.http2.min_ping_interval_without_data_ms": 5000,
+        # A caller that has stopped reading answers no ping, and is cut off with its unsent replies.
+        "grpc.keepalive_time_ms": stall_ms // 2,
+        "grpc.keepalive_timeout_ms": stall_ms // 2,
+        "grpc.http2.ping_timeout_ms": stall_ms // 2,
+        "grpc.http2.max_pings_without_data": 0,
     }
     server = grpc.aio.server(options=list(options.items()))
     # As streams, the calls reach us before their messages do, so a key is checked first.

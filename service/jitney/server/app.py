@@ -23,7 +23,7 @@ from jitney_runtime.core.errors import JitneyError, LoadError, quote
 
 # Going on without one of these would leave a server open that its owner takes for closed, or the other way round.
 _REFUSED = {"grpc_port", "tls_cert_file", "tls_key_file", "max_upload_seconds"}
-_WITHOUT_EFFECT = {"host", "port", "workers", "fast_lane", "drain_seconds", "shutdown_seconds"}
+_WITHOUT_EFFECT = {"host", "port", "workers", "max_grpc_calls", "fast_lane", "drain_seconds", "shutdown_seconds"}
 
 
 def create_app(*models: str | os.PathLike[str], **settings: object) -> FastAPI:

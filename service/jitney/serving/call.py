@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 from jitney.protocols import compression
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
+from jitney.serving import sizes
+from jitney.serving.budget import LITTLE_BYTES, Holding
 from jitney.serving.failures import classify, error_reply, message_of
 from jitney.serving.service import Service
 from jitney.telemetry.tracing import ASKS_FOR_TIMING, with_server_timing
@@ -24,22 +26,25 @@ from jitney_runtime.core.errors import (
     InvalidRequestError,
     JitneyError,
     NotFoundError,
-    OverloadedError,
     TooLargeError,
     UnknownSequenceError,
     shorten,
 )
 from jitney_runtime.core.request import Interval, Request, Result
+from jitney_runtime.core.room import RoomWantedError, room_for
 from jitney_runtime.core.stats import RequestCounts
 from jitney_runtime.core.threads import Threads, background
 
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
 HUGE_BYTES = 8 * 2**20  # bodies past this take turns on one thread
+# A thread may take this much without asking, so that an ordinary picture is decoded at the first try.
+UNASKED_BYTES = 2**24
 HUNG_UP = 499
 
 A = TypeVar("A")
 R = TypeVar("R")
+E = TypeVar("E", bound=BaseException)
 
 _is_fit_id = re.compile(rb"[\x20-\x7e]{1,128}").fullmatch
 
@@ -62,13 +67,14 @@ class Route(NamedTuple):
 class Call:
     """A transport calls `admit`, `receive` for each part of the body, and `run`. Any of them may end the call.
 
-    It ends exactly once: in `respond`, or by `abandon`. Until then it keeps its engine open.
+    It ends exactly once: in `respond`, or by `abandon`. Until then it keeps its engine open. A reply of more than
+    LITTLE_BYTES stays in the budget until the transport has sent it, and calls `abandon`.
     """
 
     __slots__ = (
-        *("_body", "_body_bytes", "_chunks", "_counts", "_decoded", "_decoder", "_engine", "_headers", "_lease"),
+        *("_body", "_holding", "_chunks", "_counts", "_decoded", "_decoder", "_engine", "_headers", "_lease"),
         *("_others", "_respond", "_route", "_service", "_started", "_target", "_ticket", "_timeline", "_work"),
-        *("_first_error", "body_id", "deadline", "error", "id", "on_queued"),
+        *("_first_error", "_input_bytes", "body_id", "deadline", "error", "id", "on_queued"),
     )
 
     _decoder: Decoder
@@ -87,7 +93,8 @@ class Call:
         self._ticket: Ticket | None = None
         self._work: asyncio.Future[Any] | None = None
         self._chunks: list[bytes] = []
-        self._body_bytes = 0
+        self._holding = Holding(service.budget)
+        self._input_bytes = 0
         # These three are for a sequence that a roll-out may have left on another engine.
         self._others: list[Engine] | None = None
         self._body = b""
@@ -105,8 +112,7 @@ class Call:
             if self._target is self._route.target:
                 self._choose_engine()
             self._check_size(stated_bytes)
-            if self._service.body_budget.total() > self._service.max_total_body_bytes:
-                self._hold(0)
+            self._holding.check_body(0)
         except Exception as error:
             self.refuse(error)
         return self._respond is not None
@@ -115,8 +121,9 @@ class Call:
         """False if the call has ended."""
         if self._respond is not None:
             try:
-                self._check_size(self._body_bytes + len(chunk))
-                self._hold(self._body_bytes + len(chunk))
+                body_bytes = self._holding.body_bytes + len(chunk)
+                self._check_size(body_bytes)
+                self._holding.hold_body(body_bytes)
                 self._chunks.append(chunk)
             except JitneyError as error:
                 self.refuse(error)
@@ -128,7 +135,7 @@ class Call:
             self._step(bytes, last_chunk, False, self._on_body)
         elif self.receive(last_chunk):
             chunks, self._chunks = self._chunks, []
-            self._step(b"".join, chunks, self._body_bytes > HUGE_BYTES, self._on_body)
+            self._step(b"".join, chunks, self._holding.body_bytes > HUGE_BYTES, self._on_body)
 
     def take_over(self, engine: Engine, counts: RequestCounts, decoded: Decoded, started: float) -> None:
         """From a group, which has submitted the request."""
@@ -139,8 +146,12 @@ class Call:
     def finish(self, result: Result) -> None:
         if isinstance(result, Exception):
             self.refuse(result)
-        else:
-            self._step(self._encode, result, not _is_small(result), self._succeed)
+            return
+        nbytes = sizes.bytes_in(result)
+        if nbytes <= 2 * SMALL_BYTES and len(result) <= 16:
+            self._step(self._encode, result, False, self._succeed)
+        elif self._keep(self._input_bytes + 2 * nbytes):
+            self._step(self._encode, result, True, self._succeed)
 
     def refuse(self, error: Exception) -> None:
         """End the call with an error, unless it has ended."""
@@ -151,9 +162,18 @@ class Call:
             respond(error_reply(status, message_of(error)))
 
     def abandon(self) -> None:
-        """The caller has gone. Work that has not started is dropped."""
+        """The caller has gone, or has its reply. Work that has not started is dropped."""
         if self._respond is not None:
             self._fail(HUNG_UP, "cancelled", None)
+        elif self._work is None:
+            self._holding.release()
+
+    def _keep(self, nbytes: int) -> bool:
+        """Counts an answer, or drops it. Never a sequence's: its state has moved on, so it must not be sent again."""
+        is_kept = self._holding.try_to_hold(nbytes, by_force=self._decoded.request.sequence_id is not None)
+        if not is_kept:
+            self.refuse(self._service.budget.refusal())
+        return is_kept
 
     def _choose_engine(self) -> None:
         repository, (model, version, _) = self._service.repository, self._target
@@ -182,28 +202,17 @@ class Call:
         if body_bytes > limit:
             raise TooLargeError(f"the body has at least {body_bytes} bytes, and the limit is {limit}")
 
-    def _hold(self, body_bytes: int) -> None:
-        """Count the bytes read so far against the server's total. A body that is alone always fits."""
-        service = self._service
-        others, limit = service.body_budget.total() - self._body_bytes, service.max_total_body_bytes
-        if others and others + body_bytes > limit:
-            raise OverloadedError(f"the server is reading too many bodies: their limit is {limit} bytes in all")
-        service.body_budget.add(body_bytes - self._body_bytes)
-        self._body_bytes = body_bytes
-
-    def _release_body(self) -> None:
-        self._service.body_budget.add(-self._body_bytes)
-        self._body_bytes = 0
-
     def _on_body(self, body: bytes) -> None:
         if encoding := self._headers.get(b"content-encoding"):
             inflate = partial(compression.decompress, encoding=encoding, max_bytes=self._service.max_body_bytes)
-            self._step(inflate, body, True, self._on_inflated)
+            nbytes = sizes.bytes_to_inflate(len(body), self._service.max_body_bytes)
+            self._step_with_room(nbytes, inflate, body, self._on_inflated)
         else:
             self._find_model(body)
 
     def _on_inflated(self, body: bytes) -> None:
-        self._hold(len(body))
+        self._holding.hold_body(len(body))
+        self._holding.hold(0)
         self._find_model(body)
 
     def _find_model(self, body: bytes) -> None:
@@ -224,21 +233,29 @@ class Call:
                 candidates = self._service.repository.with_sequences(*self._target[:2])
                 self._others = [engine for engine in candidates if engine is not self._engine]
             self._body = body
-        is_slow = self._decoder.is_slow or len(body) > SMALL_BYTES
-        if is_slow:
-            self._hold(len(body))
-        self._step(self._decode, body, is_slow, self._submit)
+        self._input_bytes = sizes.bytes_to_decode(len(body))
+        if self._decoder.is_slow or len(body) > SMALL_BYTES:
+            self._step_with_room(self._input_bytes, self._decode, body, self._count_and_submit)
+        else:
+            self._holding.hold(self._input_bytes)
+            self._step(self._decode, body, False, self._submit)
 
     def _decode(self, body: bytes) -> Decoded:
         if self._timeline is None:
             return self._decoder.decode(body, self._headers)
         return self._timed("decode", self._decoder.decode, body, self._headers)
 
+    def _count_and_submit(self, decoded: Decoded) -> None:
+        self._input_bytes = sizes.bytes_in(decoded.request.items) + len(self._body)
+        self._holding.hold_body(0)
+        self._holding.hold(self._input_bytes)
+        self._submit(decoded)
+
     def _submit(self, decoded: Decoded) -> None:
         assert self._engine is not None
         request, self._decoded, self.body_id = decoded.request, decoded, decoded.id
-        if self._body_bytes:
-            self._release_body()
+        if self._holding.body_bytes:
+            self._holding.hold_body(0)
         request.timeline = self._timeline
         if self.deadline != math.inf:
             request.timeout = min(max(self.deadline - monotonic(), 0), request.timeout or math.inf)
@@ -284,7 +301,10 @@ class Call:
         return reply
 
     def _succeed(self, reply: Reply) -> None:
-        respond, seconds = self._respond, self._end("success")
+        is_large = len(reply.body) > LITTLE_BYTES
+        if is_large and not self._keep(len(reply.body)):
+            return
+        respond, seconds = self._respond, self._end("success", keeps_memory=is_large)
         assert respond is not None
         self._counts.success_seconds.observe(seconds)
         if self._service.logs_access:
@@ -293,24 +313,50 @@ class Call:
             reply = Reply(reply.status, reply.body, with_server_timing(reply.headers, self._timeline, seconds))
         respond(reply)
 
+    def _step_with_room(self, nbytes: int, work: Callable[[bytes], R], body: bytes, then: Callable[[R], None]) -> None:
+        """Slow work on the body, once the budget has room. It starts again if it finds that it needs more."""
+
+        def within_room(body: bytes) -> R | RoomWantedError:
+            try:
+                with room_for(max(nbytes, UNASKED_BYTES)):
+                    return work(body)
+            except RoomWantedError as wanted:
+                return RoomWantedError(wanted.nbytes)
+
+        def on_result(result: R | RoomWantedError) -> None:
+            if isinstance(result, RoomWantedError):
+                self._step_with_room(result.nbytes, work, body, then)
+            else:
+                then(result)
+
+        self._holding.hold_body(len(body))
+        self._holding.wait_to_hold(
+            nbytes, lambda error: self.refuse(error) if error else self._step(within_room, body, True, on_result)
+        )
+
     def _step(self, work: Callable[[A], R], argument: A, is_slow: bool, then: Callable[[R], None]) -> None:
         """Slow work goes to a thread. An error in it, or in what follows, ends the call."""
         try:
             if not is_slow:
                 then(work(argument))
                 return
-            self._work = self._threads().run(work, argument)
+            self._work = self._threads().run(self._unless_ended, work, argument)
             self._work.add_done_callback(partial(self._on_work_done, then))
         except Exception as error:
             self._on_error(error)
 
-    def _on_work_done(self, then: Callable[[R], None], work: "asyncio.Future[R]") -> None:
-        self._work = None
-        if work.cancelled():
-            return
-        if isinstance(error := work.exception(), Exception):
+    def _unless_ended(self, work: Callable[[A], R], argument: A) -> R | None:
+        return work(argument) if self._respond is not None else None
+
+    def _on_work_done(self, then: Callable[[R], None], work: "asyncio.Future[Any]") -> None:
+        self._work, error = None, work.exception()
+        if self._respond is None:
+            self._holding.release()
+            if error is not None:
+                _without_frames(error)
+        elif isinstance(error, Exception):
             self._on_error(error)
-        elif self._respond is not None:
+        else:
             self._step(asyncio.Future.result, work, False, then)
 
     def _on_error(self, error: Exception) -> None:
@@ -320,7 +366,7 @@ class Call:
             self.refuse(error)
 
     def _threads(self) -> Threads:
-        if self._body_bytes > HUGE_BYTES and not (self._engine and self._decoder.is_slow):
+        if self._holding.body_bytes > HUGE_BYTES and not (self._engine and self._decoder.is_slow):
             return self._service.huge_body_thread
         return self._service.threads(self._engine) if self._engine else background
 
@@ -336,22 +382,20 @@ class Call:
         service, model = self._service, self._target.model
         if self._ticket is not None:
             self._ticket.cancel(0)
-        if self._work is not None:
-            self._work.cancel()
         if self._counts is service.unknown_model_counts and model in service.repository.models:
             self._counts = service.repository.entry(model).requests  # it failed before it had a version
-        seconds = self._end(outcome)
+        seconds = self._end(outcome, keeps_memory=self._work is not None)  # a thread still has it
         self._counts.failure_seconds.observe(seconds)
         if service.logs_access or service.failure_log.allow():
             self._log(status, seconds, error)
 
-    def _end(self, outcome: str) -> float:
+    def _end(self, outcome: str, keeps_memory: bool) -> float:
         ended = monotonic()
         self._counts.by_outcome[outcome] += 1
         if self._lease is not None:
             self._lease.release()
-        if self._body_bytes:
-            self._release_body()
+        if not keeps_memory:
+            self._holding.release()
         if self._timeline is not None and (tracer := self._service.tracer):
             facts = {"model": shorten(self._target.model), "request_id": self.id.decode()}
             facts |= {"version": self._engine.description.version} if self._engine else {}
@@ -359,6 +403,8 @@ class Call:
         # Whoever still holds the call must not keep its tensors, or a replaced model, in memory.
         self._respond = self._engine = self._ticket = self._others = self._first_error = None
         self._chunks, self._body = [], b""
+        if self._work is None:
+            self._decoded = self._decoder = None  # type: ignore[assignment]
         return ended - self._started
 
     def _log(self, status: int, seconds: float, error: Exception | None) -> None:
@@ -381,15 +427,7 @@ def given_id(headers: Headers) -> bytes | None:
     return given if given and _is_fit_id(given) else None
 
 
-def _is_small(answers: Sequence[Tensors]) -> bool:
-    nbytes = 0
-    for outputs in answers:
-        for array in outputs.values():
-            nbytes += array.nbytes
-    return nbytes <= 2 * SMALL_BYTES and len(answers) <= 16
-
-
-def _without_frames(error: Exception) -> Exception:
+def _without_frames(error: E) -> E:
     """Its frames hold the body, and through the call they hold the error: a cycle that only a collection would free."""
     error.__traceback__ = error.__cause__ = error.__context__ = None
     return error

@@ -15,6 +15,8 @@ from jitney.protocols import compression
 from jitney.protocols.oip_request import JSON_LENGTH
 from jitney.protocols.templates import RequestTemplate, learn_request
 from jitney.protocols.wire import Decoder, Headers
+from jitney.serving import sizes
+from jitney.serving.budget import Holding
 from jitney.serving.call import SMALL_BYTES, Call, Route, Target
 from jitney.serving.service import Service
 from jitney.telemetry.tracing import ASKS_FOR_TIMING
@@ -148,7 +150,7 @@ class Group(Generic[C]):
             return callers, bodies
         engine.check_room()
         decoder = service.decoder(engine, route.wire_format)
-        if decoder.is_slow or service.body_budget.total() > service.max_total_body_bytes:
+        if decoder.is_slow or service.budget.body_bytes() > service.budget.body_limit:
             return callers, bodies
         templates: Templates = service.kept_for(engine, (route.wire_format, headers), Templates)
         for known in [*templates.known, None]:
@@ -157,7 +159,10 @@ class Group(Generic[C]):
                 break
             stack, fits = template.read(bodies)
             if stack.size:
-                flight = _Flight(self, engine, entry.requests, template, list(compress(callers, fits)))
+                holding = Holding(service.budget)
+                if not holding.try_to_hold(sizes.bytes_in([stack.tensors]) + stack.size * sizes.CALL_BYTES):
+                    break
+                flight = _Flight(self, engine, entry.requests, template, list(compress(callers, fits)), holding)
                 self._flights.append(flight)
                 flight.ticket = engine.submit(stack, flight.on_done)
             if stack.size == len(bodies):
@@ -173,13 +178,19 @@ class _Flight(Generic[C]):
     ticket: Ticket
 
     def __init__(
-        self, group: Group[C], engine: Engine, counts: RequestCounts, template: RequestTemplate, callers: list[C]
+        self,
+        group: Group[C],
+        engine: Engine,
+        counts: RequestCounts,
+        template: RequestTemplate,
+        callers: list[C],
+        holding: Holding,
     ) -> None:
         self._carrier, self._started, self._accepted = group.carrier, group.started, group.kind.accepted_encodings
         self._engine, self._counts, self._template = engine, counts, template
         self._callers: list[Any] = callers  # None for one that has left
         self._unanswered = len(callers)
-        self._lease = engine.lease()
+        self._lease, self._holding = engine.lease(), holding
 
     def abandon(self, caller: C) -> None:
         if caller in self._callers:
@@ -226,3 +237,4 @@ class _Flight(Generic[C]):
         self._unanswered -= callers
         if not self._unanswered:
             self._lease.release()
+            self._holding.release()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from jitney.protocols.wire import Decoder, WireFormat
-from jitney.serving.budget import BodyBudget
+from jitney.serving.budget import Budget
 from jitney.serving.keys import Keys
 from jitney.settings import Settings
 from jitney.telemetry.figures import Figures, figures_of
@@ -32,12 +32,13 @@ class Service:
         self.repository = repository
         self.settings = settings
         # Read for every request, and pydantic's attributes are slow.
-        self.max_body_bytes, self.max_total_body_bytes = settings.max_body_bytes, settings.max_total_body_bytes
+        self.max_body_bytes = settings.max_body_bytes
         self.logs_access = settings.access_log
         self.keys = Keys(settings)
         self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
         self.unknown_model_counts = RequestCounts()
-        self.body_budget = BodyBudget()
+        self.budget = Budget(settings)
+        self.grpc_reads = 0  # messages on their way in, and open streams
         # In a front, these two come from the parent.
         self.read_figures: Callable[[str | None], Awaitable[Figures]] = self._own_figures
         self.why_hopeless: str | None = None  # restarting has not helped
@@ -75,6 +76,7 @@ class Service:
         figures = await figures_of(self.repository, model)
         return figures._replace(
             unknown_model_counts=self.unknown_model_counts,
-            body_bytes=self.body_budget.total(),
+            body_bytes=self.budget.body_bytes(),
+            held_bytes=self.budget.held_bytes(),
             process=self._meter.read(),
         )

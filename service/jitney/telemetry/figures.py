@@ -29,6 +29,7 @@ class Figures(NamedTuple):
     gpus: Sequence[GpuReading]
     is_starting: bool = False
     body_bytes: int = 0
+    held_bytes: int = 0
     process: ProcessFigures | None = None
 
 

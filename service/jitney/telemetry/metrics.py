@@ -98,6 +98,7 @@ def _of_the_server(figures: Figures, with_tritons_names: bool) -> bytes:
         if with_tritons_names:
             metrics.append(_of_gpus(f"nv_gpu_{tritons_name}", "As in Triton.", figures.gpus, field))
     metrics.append(GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", figures.body_bytes))
+    metrics.append(GaugeMetricFamily("jitney_held_bytes", "Bytes of the memory budget in use.", figures.held_bytes))
     registry = CollectorRegistry()
     registry.register(_Collected(metrics))
     return generate_latest(registry)

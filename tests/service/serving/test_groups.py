@@ -332,10 +332,10 @@ def test_the_queues_limit_holds_for_groups(server, gated):
 
 
 def test_a_group_is_refused_while_bodies_are_over_their_budget(server):
-    connections, over = server.connect(4), server.service.max_total_body_bytes + 1
-    server.service.body_budget.add(over)
+    connections, over = server.connect(4), server.service.budget.body_limit + 1
+    server.service.budget.bodies[0] += over
     responses = server.receive(server.send(numbered(4), connections))
-    server.service.body_budget.add(-over)
+    server.service.budget.bodies[0] -= over
     assert numbers_of(responses) == [-503] * 4
 
 

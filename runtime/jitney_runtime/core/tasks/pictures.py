@@ -10,6 +10,7 @@ import numpy as np
 
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
+from jitney_runtime.core.room import require_room
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -20,6 +21,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 PICTURES_AT_THE_LIMIT = 3
 # A PNG's comments are compressed, so a tiny file can hold far more of them than of pixels.
 MAX_TEXT_BYTES = 2**27
+# Beside the three that are kept: Pillow's own picture, a converted or turned one, and the pieces that it hands over.
+DECODING_BYTES_A_PIXEL = 11
 ORIENTATION_TAG = 0x0112
 _TURNS = dict(
     enumerate(
@@ -37,7 +40,7 @@ class PictureReader:
 
     def read(self, files: Sequence[bytes], max_megapixels: float) -> list[Tensors]:
         """Every size is checked before any picture is decoded."""
-        total, limit, text_bytes = 0.0, PICTURES_AT_THE_LIMIT * max_megapixels, _TextBudget()
+        total, largest, limit, text_bytes = 0.0, 0, PICTURES_AT_THE_LIMIT * max_megapixels, _TextBudget()
         for position, file in enumerate(files):
             with _opened(file, position, text_bytes) as picture:
                 width, height = picture.size
@@ -45,11 +48,12 @@ class PictureReader:
                 raise TooLargeError(
                     f"picture {position} is {width}x{height}, and the limit is {max_megapixels:g} megapixels"
                 )
-            total += width * height / 1e6
+            total, largest = total + width * height / 1e6, max(largest, width * height)
         if total > limit:
             raise TooLargeError(
                 f"the pictures have {total:g} megapixels in all, and the limit is {limit:g}; send fewer"
             )
+        require_room(int(3e6 * total) + DECODING_BYTES_A_PIXEL * largest)
         tensors, text_bytes = [], _TextBudget()
         for position, file in enumerate(files):
             with _opened(file, position, text_bytes) as picture:

@@ -11,7 +11,7 @@ from jitney.server import ports
 from jitney.server.family.orders import FrontOrders
 from jitney.server.family.reports import Item, Report, Reporter
 from jitney.server.transports import Transports
-from jitney.serving.budget import BodyBudget
+from jitney.serving.budget import Budget
 from jitney.serving.service import Service
 from jitney.telemetry.figures import UNKNOWN_MODEL, Figures
 from jitney_runtime.core.turns import in_turns
@@ -26,7 +26,7 @@ class _Front:
         self.repository = RemoteRepository(socket.socket(fileno=orders.switchboard))
         self.parent = Channel(end, self)
         service = self.service = Service(self.repository, orders.settings)
-        service.body_budget = BodyBudget(mmap.mmap(orders.budget, 0), orders.slot)
+        service.budget = Budget(orders.settings, mmap.mmap(orders.budget, 0), orders.slot)
         service.started_at, service.read_figures = orders.started_at, self._read_totals
         self.transports = Transports(service)
         self.is_stopping = asyncio.Event()

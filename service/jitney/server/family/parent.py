@@ -15,7 +15,7 @@ from jitney.server import ports
 from jitney.server.family.posts import EnginePost, FrontPost
 from jitney.server.family.totals import Totals
 from jitney.server.models import Announce
-from jitney.serving.budget import SLOT_BYTES, BodyBudget
+from jitney.serving.budget import SLOT_BYTES, Budget
 from jitney.serving.keys import Keys
 from jitney.settings import Settings
 from jitney.telemetry.figures import Figures
@@ -107,7 +107,10 @@ class Parent:
 
     async def read_figures(self, model: str | None) -> Figures:
         await self._gather_reports()
-        return self.totals.read(model)._replace(body_bytes=BodyBudget(self.budget).total(), process=self._meter.read())
+        budget = Budget(self.settings, self.budget)
+        return self.totals.read(model)._replace(
+            body_bytes=budget.body_bytes(), held_bytes=budget.held_bytes(), process=self._meter.read()
+        )
 
     async def _gather_reports(self) -> None:
         await asyncio.gather(*(each.report() for each in (self.engine, *self.fronts)))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from jitney.server.family.orders import EngineOrders, FrontOrders
 from jitney.server.family.reports import Heard, Report
 from jitney.server.models import Announce
-from jitney.serving.budget import BodyBudget
+from jitney.serving.budget import Budget
 from jitney.telemetry.figures import Figures
 from jitney.telemetry.logs import configure_logging
 from jitney_runtime.core.errors import JitneyError
@@ -115,7 +115,7 @@ class FrontPost(_Post):
 
     def _bury(self, death: Death) -> None:
         self._parent.totals.bury_front(self)
-        BodyBudget(self._parent.budget, self._slot).clear()
+        Budget(self._parent.settings, self._parent.budget, self._slot).clear()
         self._parent.end_if_drained()
         # One that a signal ended may do better next time.
         if not self.has_listened and death.status > 0:

@@ -1,0 +1,32 @@
+"""How much memory each of a call's steps takes, for the budget."""
+
+from collections.abc import Sequence
+
+from jitney_runtime.core.datatypes import Tensors
+
+# A JSON number of two bytes may become eight.
+DECODED_TIMES = 4
+# Deflate's greatest ratio.
+INFLATED_TIMES = 1032
+CALL_BYTES = 4096
+ARRAY_BYTES = 256
+STRING_BYTES = 64
+
+
+def bytes_to_decode(body_bytes: int) -> int:
+    return DECODED_TIMES * body_bytes + CALL_BYTES
+
+
+def bytes_to_inflate(body_bytes: int, max_body_bytes: int) -> int:
+    """The pieces, and then the whole."""
+    return 2 * min(INFLATED_TIMES * body_bytes, max_body_bytes)
+
+
+def bytes_in(items: Sequence[Tensors]) -> int:
+    nbytes = 0
+    for tensors in items:
+        for array in tensors.values():
+            nbytes += ARRAY_BYTES + array.nbytes
+            if array.dtype.hasobject:
+                nbytes += STRING_BYTES * array.size + sum(map(len, array.flat))
+    return nbytes
