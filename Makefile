@@ -35,7 +35,7 @@ test-deploy: setup $(DEPLOY_TOOLS)/installed
 
 fuzz: setup
 	$(PIP_INSTALL) atheris
-	$(BIN)/python -m tests.fuzz.decoders -max_total_time=$(or $(SECONDS_TO_FUZZ),300)
+	$(BIN)/python -m tests.support.sanitized tests.fuzz.decoders -max_total_time=$(or $(SECONDS_TO_FUZZ),300)
 
 lint: setup
 	$(BIN)/ruff check .

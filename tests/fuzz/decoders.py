@@ -1,4 +1,7 @@
-"""Feeds mutated bodies to every decoder. Anything but an answer or a 4xx is a crash. `make fuzz` runs it."""
+"""Feeds mutated bodies to every decoder. Anything but an answer or a 4xx is a crash. `make fuzz` runs it.
+
+So is a body that fits a template and that the decoder reads otherwise.
+"""
 
 import gc
 import gzip
@@ -18,6 +21,7 @@ from jitney.protocols.oip import OipDecoder
 from jitney.protocols.oip_request import JSON_LENGTH
 from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.rerank import RerankDecoder
+from jitney.protocols.templates import learn_request
 from jitney.protocols.wire import QUERY
 from jitney.serving.failures import classify
 from jitney.settings import Settings
@@ -25,6 +29,7 @@ from jitney_runtime.core.messages import messages
 from tests.fuzz.models import save_models
 from tests.support.engines import loaded
 from tests.support.servers import DTYPES, binary_body, body_of, raw_bytes
+from tests.support.templates import check_against_decoder
 
 
 def targets(folder):
@@ -33,40 +38,48 @@ def targets(folder):
     for engine in loaded(folder).engines:
         name = engine.description.name
 
-        def reading(wire_format, prepare=lambda body: (body, {}), engine=engine):
+        def reading(wire_format, seed, headers_for=lambda body: {}, engine=engine):
             decoder = wire_format(engine.description, settings)
 
+            def decoding_like(body):
+                headers = {QUERY: b"", **headers_for(body)}
+                return lambda each: decoder.decode(each, headers)
+
+            template = learn_request(seed, decoding_like(seed))
+
             def read(body):
-                body, headers = prepare(body)
-                request = decoder.decode(body, {QUERY: b"", **headers}).request
+                if template:
+                    check_against_decoder(template, [body, seed, body], decoding_like(seed))
+                decode = decoding_like(body)
+                request = decode(body).request
+                if not decoder.is_slow and (own := learn_request(body, decode)):
+                    check_against_decoder(own, [body.replace(b"1", b"2"), seed, body], decode)
                 for item in request.items:
                     (engine.task_batcher if request.for_task else engine.batcher).intake.accept(item)
 
-            return read
+            return read, seed
 
         if name in task_bodies:
             wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, PredictDecoder)
-            yield from ((reading(wire_format), body) for body in task_bodies[name])
+            yield from (reading(wire_format, seed) for seed in task_bodies[name])
             continue
         x = np.full((2, 2), "a" if name == "BYTES" else 1, DTYPES[name])
         tensor, raw = {"name": "x", "shape": [2, 2], "datatype": name}, raw_bytes(x)
         flat = body_of({"x": x}, outputs=[{"name": "y"}])
         nested = {"inputs": [tensor | {"data": np.reshape(flat["inputs"][0]["data"], (2, 2)).tolist()}]}
         for document in (flat, nested):
-            yield reading(OipDecoder), json.dumps(document).encode()
-        yield reading(PredictDecoder), json.dumps({"instances": nested["inputs"][0]["data"]}).encode()
+            yield reading(OipDecoder, json.dumps(document).encode())
+        yield reading(PredictDecoder, json.dumps({"instances": nested["inputs"][0]["data"]}).encode())
         binary, _ = binary_body({"inputs": [tensor | {"parameters": {"binary_data_size": len(raw)}}]}, raw)
-        yield reading(OipDecoder, lambda body: (body, {JSON_LENGTH: b"%d" % (body.find(b"}]}") + 3)})), binary
-        yield reading(OipDecoder, lambda body: (body, {JSON_LENGTH: b"0"})), raw
+        yield reading(OipDecoder, binary, lambda body: {JSON_LENGTH: b"%d" % (body.find(b"}]}") + 3)})
+        yield reading(OipDecoder, raw, lambda body: {JSON_LENGTH: b"0"})
         for given in (
             {"inputs": [tensor], "raw_input_contents": [raw]},
             {"inputs": [tensor | {"contents": {"int_contents": [1] * 4}}]},
+            {"inputs": [tensor | {"contents": {"uint_contents": [1] * 4}}]},
         ):
-            message = messages.InferRequest(parameters={"priority": {"int64_param": 1}}, **given)
-            yield (
-                reading(GrpcDecoder),
-                message.SerializeToString(),
-            )
+            for parameters in ({}, {"priority": {"int64_param": 1}}):
+                yield reading(GrpcDecoder, messages.InferRequest(parameters=parameters, **given).SerializeToString())
     yield lambda body: compression.decompress(body, b"gzip", 2**16), gzip.compress(b"{}")
 
 

@@ -8,7 +8,7 @@ from tests.support.task_models import b64, colour_classifier, encoder, file_of, 
 
 def save_models(folder):
     """An echo for some types, and a model for each kind of task. Returns valid bodies for those."""
-    for datatype in ("FP32", "FP16", "BF16", "UINT8", "INT64", "BOOL", "BYTES"):
+    for datatype in ("FP32", "FP64", "FP16", "BF16", "UINT8", "INT32", "INT64", "BOOL", "BYTES"):
         graphs.save(folder / datatype, graphs.echo(datatype, "[N, M]"))
     with_files(folder / "embed", encoder())
     with_files(folder / "rerank", text_scorer(1), {"task": "rerank"})

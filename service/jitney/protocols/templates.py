@@ -20,7 +20,6 @@ from msgspec.structs import replace
 from jitney.protocols.json_floats import LIBRARY
 from jitney.protocols.wire import Decoded, Reply
 from jitney_runtime.core.datatypes import Array, Tensors
-from jitney_runtime.core.errors import JitneyError
 from jitney_runtime.core.request import Request, Stack
 
 MAX_GAPS = 256
@@ -99,7 +98,7 @@ def learn_request(body: bytes, decode: Callable[[bytes], Decoded]) -> RequestTem
             return None
         tensors = decoded.request.items[0]
         return _learn_binary(body, tensors, decode) or _learn_json(body, decode)
-    except JitneyError:
+    except Exception:  # raised here, it would leave a whole group unanswered; its own caller will meet it
         return None
 
 
@@ -184,7 +183,7 @@ def _learn_reply(like: Tensors, encode: Callable[[Sequence[Tensors]], Reply]) ->
             first += tensor.size
     try:
         reply, expected = encode([numbered]), encode([trial])
-    except JitneyError:
+    except Exception:  # as in `learn_request`
         return None
     places = {name: reply.body.find(tensor.tobytes()) for name, tensor in numbered.items()}
     gaps = sorted(_Gap(start, start + like[name].nbytes, name, 0, None) for name, start in places.items() if start >= 0)

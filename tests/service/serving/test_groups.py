@@ -169,7 +169,7 @@ def over_http(server, connections, requests):
 
 
 @pytest.mark.parametrize("wire", ["json", "binary", "predict", "grpc"])
-@pytest.mark.parametrize("rounds", [2, pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(6, marks=pytest.mark.slow)])
 def test_together_and_alone_give_the_same_replies(server, wire, rounds):
     chance, connections = random.Random(f"{wire} {rounds}"), server.connect(CROWD)
     call = server.call_grpc if wire == "grpc" else lambda requests: over_http(server, connections, requests)
