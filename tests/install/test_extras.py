@@ -108,7 +108,7 @@ def test_no_extra(installation, tmp_path):
     assert "--set KEY=VALUE" in run(installation.jitney, "serve", "--help")
     assert "runs on cpu" in run(installation.jitney, "doctor", "--device", "cpu")
     with (
-        stand_in_hub(tmp_path) as (hub, _),
+        stand_in_hub(tmp_path) as (hub, *_),
         installation.serving(models, "hf://org/tiny", **hub, JITNEY_SET="threads=1") as server,
     ):
         assert server.get("/v2/health/ready").status == 200, server.stdout

@@ -24,10 +24,11 @@ from jitney_runtime.devices.discovery import count_gpus, find_device
 from jitney_runtime.devices.memory import require_memory
 from jitney_runtime.devices.watchdog import last_stop
 from jitney_runtime.graph.cutting import cut, prune
-from jitney_runtime.graph.files import Graph, external_files, read_graph, weight_files
+from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
 from jitney_runtime.loading.declared import check_types, declare_tensors
 from jitney_runtime.loading.describing import describe_graph, with_declared
+from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.loading.snapshots import snapshot
 from jitney_runtime.loading.warm_up import warm_up
 from jitney_runtime.pipelines.pipeline import Pipeline, describe_pipeline
@@ -73,7 +74,7 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
     host = host or Host()
     if source.problem:
         raise LoadError(source.problem)
-    source = downloaded(source, lambda path: external_files(read_graph(path).proto))
+    source = downloaded(source, named_files)
     spec = resolve(source, options, count_gpus, host.models)
     if spec.pipeline or source.path.is_dir():
         return _load_pipeline(spec, host)

@@ -1,5 +1,6 @@
 """Lists the models in all the places that a server was given: paths, Hugging Face and object stores."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,10 @@ from pathlib import Path
 
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.overrides import Overrides, roll_out_overrides
-from jitney_runtime.core.errors import LoadError, NoModelError, quote
+from jitney_runtime.core.errors import InvalidRequestError, LoadError, NoModelError, quote
+from jitney_runtime.core.threads import background
+from jitney_runtime.loading.named_files import named_files
+from jitney_runtime.repository.downloads import Downloads
 from jitney_runtime.repository.layouts import find_listings, with_checked_name
 from jitney_runtime.repository.listings import Listing, choose_versions, list_only_version, listing_of
 from jitney_runtime.sources import hub, stores
@@ -26,46 +30,81 @@ class Catalog:
         """Downloads nothing. Raises LoadError for a place that is plainly wrong."""
         self._places = list(dict.fromkeys(os.fspath(place) for place in places))
         self._mirrors = {
-            each: stores.Mirror(each, cache_folder, choose_versions, roll_out_overrides(overrides))
+            each: stores.Mirror(each, cache_folder, choose_versions, named_files, roll_out_overrides(overrides))
             for each in self._places
             if stores.is_address(each)
         }
+        self.downloads = Downloads(self._mirrors)
         self._may_be_empty = may_be_empty
         self._overrides = overrides
         self._repositories: set[str] = set()
         self._found = {place: self._list(place) for place in self._places if place not in self._mirrors}
-        self._failures: dict[str, str] = {}
+        self._unreadable: set[str] = set()
         self.listings = _by_name(self._found.values(), allow_clashes=False)
 
     def scan(self) -> dict[str, Listing]:
-        """Blocks. A place that cannot be read keeps its last listing, so that an outage unloads nothing."""
+        """Blocks, but waits for no store. A place that cannot be read keeps its last listing."""
+        failed: list[Listing] = []
         for place in self._places:
+            problem = None
             try:
-                if mirror := self._mirrors.get(place):
-                    mirror.update()
-                self._found[place] = self._list(place)
-                self._failures.pop(place, None)
+                if self._may_list(place):
+                    self._found[place] = self._list(place)
+                self._unreadable.discard(place)
             except LoadError as error:
-                if place in self._found and place not in self._failures:
-                    log.warning("cannot look for changes", extra={"place": place, "error": str(error)})
-                self._failures[place] = str(error)
-        never_read = [
-            with_checked_name(listing_of(Source(mirror.name, "1", mirror.path, None, self._failures[place], place)))
-            for place, mirror in self._mirrors.items()
-            if place not in self._found
-        ]
-        self.listings = _by_name([*self._found.values(), never_read])
+                problem = str(error)
+                if place in self._found and place not in self._unreadable:
+                    log.warning("cannot look for changes", extra={"place": place, "error": problem})
+                self._unreadable.add(place)
+            if place in self._mirrors:
+                failed += self._never_copied(place, problem)
+        self.listings = _by_name([*self._found.values(), failed])
         return self.listings
 
     def glance(self) -> dict[str, Listing]:
         """What is there now, without a download. Safe beside a scan."""
         found = []
-        for place, last in list(self._found.items()):
+        for place in filter(self._may_list, self._places):
             try:
                 found.append(self._list(place))
             except LoadError:
-                found.append(last)
+                found.append(self._found.get(place, []))
         return _by_name(found)
+
+    async def fetch(self, name: str) -> None:
+        """Brings a model up to date, and looks for any steps that are missing. It waits for no other model's store."""
+        if not self._mirrors:
+            return
+        known = await background.run(self.glance)
+        if name in known and (place := known[name].wanted[0].address) in self._mirrors:
+            await background.run(self.downloads.update, place)
+            if failure := self.downloads.outages.get(place) or self._mirrors[place].held_back.get(name):
+                raise InvalidRequestError(f"{quote(name)}: {failure}")
+            known = await background.run(self.glance)
+        if not _is_complete(name, known):
+            for update in asyncio.as_completed([background.run(self.downloads.update, each) for each in self._mirrors]):
+                await update
+                if _is_complete(name, await background.run(self.glance)):
+                    return
+
+    def ask_for_older(self, listing: Listing) -> None:
+        """No version of it loads. If it is in a store, the next download brings one more."""
+        if mirror := self._mirrors.get(listing.wanted[0].address or ""):
+            mirror.older[listing.name] = len(listing.older) + 1
+
+    def _may_list(self, place: str) -> bool:
+        return place not in self._mirrors or place in self.downloads.listed or bool(self._mirrors[place].copied)
+
+    def _never_copied(self, place: str, problem: str | None) -> list[Listing]:
+        """A failed model for each that a store has yet to give, whatever the cache holds from an earlier run."""
+        mirror = self._mirrors[place]
+        if place in self.downloads.awaited:
+            return []
+        problems = {name: str(error) for name, error in mirror.held_back.items() if not mirror.has_copied(name)}
+        if not problems and place not in self._found and (problem := problem or self.downloads.outages.get(place)):
+            problems = {mirror.name: problem}
+        sources = [Source(name, "1", mirror.path, None, why, place) for name, why in problems.items()]
+        return [with_checked_name(listing_of(source)) for source in sources]
 
     def _list(self, place: str) -> list[Listing]:
         if hub.is_address(place):
@@ -81,16 +120,25 @@ class Catalog:
             raise LoadError(str(error).replace(str(mirror.path), place) if mirror else str(error)) from error
         if any((source.folder or source.path).parent == path for each in listings for source in each.wanted):
             self._repositories.add(place)  # for good, or one stray model.onnx would replace all its models
-        return [_from_address(each, place) for each in listings] if mirror else listings
+        if mirror is None:
+            return listings
+        return [_from_address(each, place) for each in listings if mirror.has_copied(each.name)]
 
 
 def find_sources(places: Iterable[Place]) -> list[Source]:
     """For each model, the version that a request with none would get."""
-    return [listing.wanted[0] for listing in Catalog(places, Options().cache_folder).scan().values()]
+    catalog = Catalog(places, Options().cache_folder)
+    catalog.downloads.update_all()
+    return [listing.wanted[0] for listing in catalog.scan().values()]
+
+
+def _is_complete(name: str, listings: dict[str, Listing]) -> bool:
+    return name in listings and all(step in listings for step in listings[name].steps)
 
 
 def _from_address(listing: Listing, address: str) -> Listing:
-    return replace(listing, wanted=tuple(replace(source, address=address) for source in listing.wanted))
+    wanted = tuple(replace(source, address=address) for source in listing.wanted)
+    return replace(listing, wanted=wanted, older=tuple(replace(source, address=address) for source in listing.older))
 
 
 def _by_name(found: Iterable[Sequence[Listing]], allow_clashes: bool = True) -> dict[str, Listing]:

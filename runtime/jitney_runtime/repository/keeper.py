@@ -78,13 +78,14 @@ class Keeper(Repository):
         background.call(lambda: asyncio.run(self.start()))
 
     async def start(self) -> None:
-        async with self._turn:
-            try:
-                self._accepted = await self._scan()
-                await self._reconcile()
-            finally:
-                self.is_starting = False
-                self.on_change()
+        try:
+            async for _ in self._catalog.downloads.first():
+                async with self._turn:
+                    self._accepted = await self._scan()
+                    await self._reconcile()
+        finally:
+            self.is_starting = False
+            self.on_change()
 
     def keep_watch(self) -> None:
         if self._options.watch and (self._watching is None or self._watching.done()):
@@ -111,6 +112,7 @@ class Keeper(Repository):
         """A change counts once two scans in a row agree on it, so that a copy under way is left to finish."""
         earlier: dict[str, Sighting] | None = None
         while True:
+            self._catalog.downloads.begin()
             await asyncio.sleep(seconds)
             try:
                 async with self._turn:
@@ -125,6 +127,7 @@ class Keeper(Repository):
                 log.exception("looking for changes failed")
 
     async def load(self, name: str) -> None:
+        await self._catalog.fetch(name)
         async with self._turn:
             seen = await self._scan()
             if name not in seen:
@@ -187,15 +190,27 @@ class Keeper(Repository):
     async def _reconcile_model(self, sighting: Sighting, settle_seconds: float) -> None:
         listing, entries = sighting.listing, self._entries(sighting.listing)
         sources = {source.version: source for source in listing.wanted}
+        older = {source.version: source for source in listing.older if self._options.watch}
+        for version in older.keys() & entries.keys():
+            if entries[version].source.problem:  # it was never tried as it is now
+                entries[version] = Kept(listing.name, version, source=older[version])
         for entry in entries.values():
             if entry.retry_at is not None and entry.retry_at <= time.monotonic():
                 entry.marks = replace(entry.marks, tried=None)
         while True:
             marks = {version: self._mark(sighting, source) for version, source in sources.items()}
-            there = There(marks, listing.config.candidate, listing.present)
+            there = There(marks, listing.config.candidate, listing.present, list(older))
             action = next_action(there, {version: entry.marks for version, entry in entries.items()})
             if action is None:
+                if self._options.watch and entries and not any(entry.engine for entry in entries.values()):
+                    self._catalog.ask_for_older(listing)
                 return
+            if action.verb == "load" and (spare := older.get(action.version)):
+                entry = entries.setdefault(spare.version, Kept(spare.name, spare.version, source=spare))
+                seen = await background.run(sight, replace(listing, wanted=(spare,)), self._weights)
+                await self._load(entry, spare, seen, settle_seconds)
+                self._publish(listing, entries)
+                continue
             old = entries[action.version].engine
             if action.verb == "load":
                 await self._load(entries[action.version], sources[action.version], sighting, settle_seconds)
@@ -271,6 +286,10 @@ class Keeper(Repository):
         self.on_change()
         awaited = self.awaited.intersection(self.kept.get(name, {}).values())
         stable = [entries[each.version] for each in listing.wanted if each.version != listing.config.candidate]
+        if self._options.watch and any(
+            each.engine for each in entries.values() if each.version != listing.config.candidate
+        ):
+            stable = [entry for entry in stable if not entry.failure]  # as on a replica that was running already
         self.awaited -= awaited
         self.awaited |= {entry for entry in stable if entry.engine is None and (self.is_starting or entry in awaited)}
         if not entries:

@@ -1,6 +1,5 @@
 """Finds the models that a path holds: a file, a model folder or a repository."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from jitney_runtime.config.spec import read_settings
 from jitney_runtime.core.errors import LoadError, NoModelError
 from jitney_runtime.repository.listings import Listing, list_only_version, list_versions, listing_of
 from jitney_runtime.sources.foreign import advice
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries, is_version
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries, is_variant, is_version
 
 
 def find_listings(path: Path, is_repository: bool = False, overrides: Overrides = ()) -> list[Listing]:
@@ -33,11 +32,10 @@ def _listings_at(path: Path, is_repository: bool, overrides: Overrides) -> list[
     if not path.exists():
         raise LoadError(f"{path} does not exist; give a .onnx file, a model folder or a folder of those")
     if not path.is_dir():
-        # model.onnx, or a variant such as model_fp16.onnx, belongs to its folder. Any other file stands alone.
         folder = path.parent.parent if _is_hub_layout(path.parent.parent, path.parent) else path.parent
         if not _is_onnx(path) and (way_out := advice(path)):
             raise LoadError(way_out)
-        own_folder = folder if re.match(r"model\b|model_", path.name) else None
+        own_folder = folder if is_variant(path.name) else None
         return [list_only_version(Source(path.stem, "1", path, own_folder, overrides=overrides))]
     path = path.resolve() if path.name == ".." else path
     if not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES))):

@@ -1,6 +1,6 @@
 """What to load or unload next, for one model. Pure: it sees no file, engine or clock."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,6 +12,7 @@ class There:
     wanted: Mapping[str, Hashable]  # each version that should serve, and its mark
     candidate: str | None = None  # the canary or shadow among them
     present: Collection[str] = ()  # every version that exists, wanted or not
+    older: Sequence[str] = ()  # to try in turn while nothing serves
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,15 @@ def next_action(there: There, loaded: Mapping[str, Loaded]) -> Action | None:
     for version in sorted(there.wanted, key=lambda each: (each == there.candidate, -int(each))):
         if loaded.get(version, Loaded()).tried != there.wanted[version]:
             return Action("load", version)
+    is_serving = any(each.serving is not None for version, each in loaded.items() if version != there.candidate)
+    spares = () if is_serving else there.older
+    for version in spares:
+        if loaded.get(version, Loaded()).tried is None:
+            return Action("load", version)
     stable = [version for version in there.wanted if version != there.candidate]
     all_replaced = all(loaded[version].serving == there.wanted[version] for version in stable)
     any_serves = any(loaded[version].serving is not None for version in stable)
-    for version in sorted(loaded.keys() - there.wanted.keys(), key=int):
+    for version in sorted(loaded.keys() - there.wanted.keys() - set(spares), key=int):
         if loaded[version].serving is None or all_replaced or (any_serves and version not in there.present):
             return Action("unload", version)
     return None

@@ -19,6 +19,7 @@ class Listing:
     config: ModelConfig = field(default_factory=ModelConfig)
     label_files: tuple[Path, ...] = ()
     problem: str | None = None  # with the model as a whole, so that which versions are wanted is not known
+    older: tuple[Source, ...] = ()  # to fall back on if no wanted version loads, the newest first
 
     @property
     def steps(self) -> list[str]:
@@ -26,7 +27,8 @@ class Listing:
         return [step.model for step in self.config.pipeline]
 
     def with_problem(self, problem: str) -> "Listing":
-        return replace(self, wanted=tuple(replace(each, problem=problem) for each in self.wanted), problem=problem)
+        wanted = tuple(replace(each, problem=problem) for each in self.wanted)
+        return replace(self, wanted=wanted, problem=problem, older=())
 
 
 def listing_of(source: Source) -> Listing:
@@ -54,11 +56,20 @@ def list_versions(model: Source, paths: Mapping[str, Path], settings: Stated) ->
             wanted.append(replace(model, version=version, folder=None, problem=problem))
     label_names = [each.label_filename for each in triton.output if each.label_filename] if triton else []
     labels = tuple(model.path / name for name in label_names)
-    return Listing(model.name, tuple(wanted), frozenset(paths), config, labels)
+    older = tuple(replace(model, version=version, path=paths[version]) for version in older_versions(config, paths))
+    return Listing(model.name, tuple(wanted), frozenset(paths), config, labels, older=older)
 
 
-def choose_versions(model: Source, present: Collection[str]) -> list[str]:
-    return wanted_versions(read_settings(model).config, present)
+def choose_versions(model: Source, present: Collection[str], older: int = 0) -> list[str]:
+    config = read_settings(model).config
+    return [*wanted_versions(config, present), *older_versions(config, present)[:older]]
+
+
+def older_versions(config: ModelConfig, present: Collection[str]) -> list[str]:
+    """Those that newer ones have displaced. Settings that name their versions allow no others."""
+    if isinstance(config.versions, list):
+        return []
+    return sorted(set(present) - set(wanted_versions(config, present)), key=int, reverse=True)
 
 
 def wanted_versions(config: ModelConfig, present: Collection[str]) -> list[str]:

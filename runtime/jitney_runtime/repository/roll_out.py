@@ -19,8 +19,9 @@ def arrange(listing: Listing, given: Mapping[str, Entry], before: Versions | Non
     entries = {version: given[version] for version in sorted(given, key=int)}
     wanted = [entries[each.version] for each in listing.wanted if each.version != config.candidate]
     earlier = [before.stable] if before and before.stable in entries.values() else []
-    # Until a wanted version serves, the one that served before goes on.
-    stable = next((entry for entry in [*wanted, *earlier] if entry.engine), [*wanted, *entries.values()][0])
+    others = [entry for entry in reversed(entries.values()) if entry.version != config.candidate]
+    # Until a wanted version serves, the one that served before goes on, or else the newest that loads.
+    stable = next((entry for entry in [*wanted, *earlier, *others] if entry.engine), [*wanted, *entries.values()][0])
     candidate = entries.get(config.candidate or "")
     if candidate is None or candidate is stable or candidate.engine is None or stable.engine is None:
         return Versions(entries, stable)

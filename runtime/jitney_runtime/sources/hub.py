@@ -1,21 +1,26 @@
 """Downloads a model from Hugging Face: one ONNX file, its external weights, and the small files that describe it."""
 
 import glob
+import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from jitney_runtime.core.errors import LoadError, LoadLaterError, quote, quote_all, shorten
 from jitney_runtime.sources.foreign import convert_line
-from jitney_runtime.sources.source import SIDE_FILES, Source
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, NamedFiles, Source, entries, is_version
 
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
+# A hub that takes longer than this to answer is passed over for the cache.
+PROMPT_SECONDS = 3
 
-# Gives the files of external weights that an ONNX file names.
-WeightsOf = Callable[[Path], Iterable[str]]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,39 +47,115 @@ def parse(address: str) -> Address:
     return Address(match[1], match[2] and unquote(match[2]), match[3])
 
 
-def downloaded(source: Source, weights_of: WeightsOf) -> Source:
+def downloaded(source: Source, named_files: NamedFiles) -> Source:
     if source.address is None or not is_address(source.address):
         return source
-    folder, path = download(source.address, weights_of)
+    folder, path = download(source.address, named_files)
     return replace(source, path=path, folder=folder)
 
 
-def download(address: str, weights_of: WeightsOf) -> tuple[Path, Path]:
+def download(address: str, named_files: NamedFiles) -> tuple[Path, Path]:
     """The model's folder and its ONNX file, in Hugging Face's cache. What is cached is not fetched again."""
+    from huggingface_hub import constants, errors
+
+    def from_hub(seconds: float) -> tuple[Path, Path]:
+        return _from_hub(address, named_files, seconds)
+
+    # Its errors come from several HTTP libraries, with no common base.
+    try:
+        try:
+            return from_hub(PROMPT_SECONDS)
+        except (LoadError, errors.RevisionNotFoundError):
+            raise
+        except Exception as error:
+            with suppress(Exception):
+                cached = _gather(address, partial(_fetch, address, None), None, named_files)
+                if not constants.HF_HUB_OFFLINE:
+                    log.warning("using the cached copy", extra={"place": address, "error": _plain_words(error)})
+                return cached
+            return from_hub(constants.HF_HUB_ETAG_TIMEOUT)
+    except LoadError:
+        raise
+    except Exception as error:
+        raise LoadLaterError(f"cannot download {address}: {_plain_words(error)}") from error
+
+
+def _from_hub(address: str, named_files: NamedFiles, seconds: float) -> tuple[Path, Path]:
     import huggingface_hub
 
     where = parse(address)
+    # Left to itself, the library would wait for this answer for ever.
+    about = huggingface_hub.HfApi().model_info(where.repository, revision=where.revision, timeout=seconds)
+    assert about.sha is not None
+    fetch = partial(_fetch, address, about.sha)
+    found = _gather(address, fetch, [each.rfilename for each in about.siblings or ()], named_files)
+    # The cache's name for the revision moves only now, so that a download that fails leaves the last one in use.
+    if where.revision != about.sha:
+        snapshots = next(each for each in found[1].parents if each.name == about.sha).parent
+        with suppress(OSError):  # the cache may be read-only
+            _point(snapshots.parent / "refs" / (where.revision or "main"), about.sha)
+    return found
 
-    def fetch(*names: str) -> Path:
-        patterns = [*map(glob.escape, names)]
-        return Path(
-            huggingface_hub.snapshot_download(where.repository, revision=where.revision, allow_patterns=patterns)
-        )
 
-    try:
-        for file in [where.file] if where.file else USUAL_PLACES:
-            folder = fetch(file, *SIDE_FILES)
-            if (folder / file).is_file():
-                break
-        else:
-            file = _only_onnx_file(address, huggingface_hub.list_repo_files(where.repository, revision=where.revision))
-            folder = fetch(file)
-        weights = [(Path(file).parent / name).as_posix() for name in weights_of(folder / file)]
-        return fetch(*weights) if weights else folder, folder / file
-    except LoadError:
-        raise
-    except Exception as error:  # its errors come from several HTTP libraries, with no common base
-        raise LoadLaterError(f"cannot download {address}: {shorten(' '.join(str(error).split()), 500)}") from error
+def _point(reference: Path, commit: str) -> None:
+    if not reference.is_file() or reference.read_text() != commit:
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        draft = reference.with_name(f".{uuid.uuid4()}")
+        draft.write_text(commit)
+        draft.replace(reference)
+
+
+def _fetch(address: str, commit: str | None, patterns: list[str]) -> Path:
+    """The repository's root. With no commit it looks only in the cache, and raises if that is known to lack a file."""
+    from huggingface_hub import snapshot_download
+
+    where = parse(address)
+    revision = commit or where.revision
+    return Path(
+        snapshot_download(where.repository, revision=revision, allow_patterns=patterns, local_files_only=not commit)
+    )
+
+
+def _gather(
+    address: str, fetch: Callable[[list[str]], Path], files: list[str] | None, named_files: NamedFiles
+) -> tuple[Path, Path]:
+    """`files` are the repository's. Where they are not known, the cache's stand for them."""
+    named = parse(address).file
+    for file in [named] if named else USUAL_PLACES:
+        if file in files if files is not None else (fetch([glob.escape(file)]) / file).is_file():
+            break
+    else:
+        if files is None:
+            root = fetch(["*.onnx"])
+            files = [path.relative_to(root).as_posix() for path in root.rglob("*.onnx")]
+        file = _only_onnx_file(address, files)
+    # As on disk, the side files are beside the model, but above onnx/ and above the folder of a version.
+    own = PurePosixPath(file).parent
+    homes = [own, own.parent] if own.name == "onnx" or (is_version(own.name) and not named) else [own]
+    root = fetch([glob.escape(file), *(pattern for home in homes for pattern in _side_patterns(home))])
+    folder, path = root / homes[-1], root / file
+    if own.name != "1" and _has_side_files(root / own) and not (folder / "config.json").is_file():
+        folder = root / own
+    naming = [path, *(entry for entry in entries(folder) if entry.name.lower() in SETTINGS_FILES)]
+    names = [each.parent.relative_to(root) / name for each in naming for name in named_files(each.name, each)]
+    if names:
+        fetch([glob.escape(name.as_posix()) for name in names])
+    return folder, path
+
+
+def _side_patterns(home: PurePosixPath) -> list[str]:
+    any_case = [re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", name) for name in SIDE_FILES]
+    return [
+        str(PurePosixPath(glob.escape(str(home)), each)) for each in [*any_case, "samples/*.[nN][pP][zZ]", "warmup/*"]
+    ]
+
+
+def _has_side_files(folder: Path) -> bool:
+    return any(entry.name.lower() in SIDE_FILES for entry in entries(folder))
+
+
+def _plain_words(error: Exception) -> str:
+    return shorten(" ".join(str(error).split()), 500)
 
 
 def _only_onnx_file(address: str, files: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,14 @@ SIDE_FILES = (
     "sentence_bert_config.json",
     "1_Pooling/config.json",
 )
+SIDE_FOLDERS = ("1_Pooling", "samples", "warmup")
+
+# Is given a file's name and where it is, and gives the files that it names, such as weights, relative to itself.
+NamedFiles = Callable[[str, Path], Iterable[str]]
 
 is_version = re.compile("[1-9][0-9]{0,17}").fullmatch
+# model.onnx, or a variant such as model_fp16.onnx, belongs to its folder. Any other file stands alone.
+is_variant = re.compile(r"model\b|model_").match
 
 
 @dataclass(frozen=True)
@@ -66,8 +73,12 @@ class Source:
         found = [] if self.path == self.folder else [self.path]
         for folder in self.folders:
             found += [entry for entry in entries(folder) if entry.name.lower() in SIDE_FILES]
-            found += [path for inner in ("1_Pooling", "samples", "warmup") for path in folder.glob(f"{inner}/[!.]*")]
+            found += [path for inner in SIDE_FOLDERS for path in folder.glob(f"{inner}/[!.]*")]
         return found
+
+
+def is_onnx(name: str) -> bool:
+    return Path(name).suffix.lower() == ".onnx"
 
 
 def entries(folder: Path) -> list[Path]:

@@ -84,3 +84,30 @@ def test_a_versions_own_files_take_the_place_of_the_models(tmp_path):
         found = [server.request("POST", f"/v2/models/m/versions/{each}/infer", body).outputs["y"] for each in (1, 2)]
         assert [each.item() for each in found] == ["10.0:0:a", "11.0:0:e"]
         assert [each["version"] for each in server.get("/v2/models/m/stats").json()["model_stats"]] == ["1", "2"]
+
+
+def test_a_replica_that_starts_with_a_broken_newest_version_serves_the_newest_that_loads(tmp_path):
+    settings = {
+        "m": "",
+        "two": "versions: {latest: 2}",
+        "trial": "canary: {version: 2, share: 0}",
+        "all": "versions: all",
+    }
+    for name, text in settings.items():
+        two_versions(tmp_path / name, text)
+        for version in ("3", "4"):
+            (save(tmp_path / name / version, plus(0)) / "model.onnx").write_bytes(b"corrupt")
+    with serving(tmp_path, "--watch", "--watch-seconds", 0.03) as server:
+        assert ([added(server, name) for name in settings], server.get("/v2/health/ready").status) == (
+            [2, 2, 1, 2],
+            200,
+        )
+        index = server.index()
+        assert (index["m", "1"][1], "not an ONNX model" in index["m", "4"][1]) == ("not loaded", True)
+        assert server.metric("jitney_model_loads_total", model="m", version="4", outcome="failure") == 1
+        two_versions(tmp_path / "pinned", "versions: 2")
+        (tmp_path / "pinned" / "2" / "model.onnx").write_bytes(b"corrupt")
+        (tmp_path / "m" / "4" / "model.onnx").write_bytes(plus(4).SerializeToString())
+        wait_for(lambda: added(server) == 4 and added(server, version=2) == 404)
+        wait_for(lambda: "not an ONNX model" in server.index()["pinned", "2"][1])
+        assert added(server, "pinned") == 503

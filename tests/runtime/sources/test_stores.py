@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jitney_runtime import LoadError
+from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.repository.listings import choose_versions
 from jitney_runtime.sources.stores import Mirror
 from tests.support.graphs import plus
@@ -58,7 +58,7 @@ def test_a_prefix_is_watched_like_a_folder_and_an_outage_unloads_nothing(minio, 
 def test_a_failed_download_changes_no_file_and_a_lost_manifest_is_made_again(minio, tmp_path, monkeypatch):
     for name, value in minio.environment.items():
         monkeypatch.setenv(name, value)
-    mirror = Mirror("s3://bucket/whole", tmp_path, choose_versions)
+    mirror = Mirror("s3://bucket/whole", tmp_path, choose_versions, named_files)
 
     def upload(content):
         for name in ("model.yaml", "labels.txt", "model.onnx"):
@@ -67,9 +67,9 @@ def test_a_failed_download_changes_no_file_and_a_lost_manifest_is_made_again(min
     upload(b"1")
     mirror.update()
     upload(b"2")
-    with monkeypatch.context() as patch, pytest.raises(LoadError, match="is free"):
+    with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
-        mirror.update()
+        assert "is free" in str(*mirror.update())
     assert [path.read_bytes()[:1] for path in mirror.path.iterdir()] == [b"1"] * 3
     for manifest in tmp_path.rglob(".*.json"):
         manifest.write_bytes(b"")
@@ -84,6 +84,14 @@ def test_the_versions_that_the_command_line_asks_for_are_downloaded_and_kept(min
         assert (downloads(server), added(server)) == (["m/1/model.onnx"], 1)
         assert run_jitney("inspect", "s3://bucket/chosen", "--device", "cpu", **minio.environment).returncode == 0
         assert list(server.index()) == [("m", "1")]
+
+
+def test_a_key_that_the_library_cannot_list_is_skipped(minio):
+    # The stand-in checks no signature, and this listing is signed in a way of its own.
+    minio.store.put("odd keys+é/my m+/model.onnx", plus(6).SerializeToString())
+    minio.put_odd_key("odd keys+é/Icon\r")
+    with serving("s3://bucket/odd keys+é", **minio.environment) as server:
+        assert added(server, "my%20m+") == 6
 
 
 def test_long_listings_and_large_files_arrive_whole(minio):
