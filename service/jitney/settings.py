@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationError, ValidatorFunctionWrapHandler, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jitney_runtime.config.options import Options, setting
+from jitney_runtime.core.errors import quote
 
+MOST_WORKERS = 256
 _KEYS, _TLS, _MEMORY = "security.md#keys", "security.md#tls", "memory.md"
 
 
@@ -23,7 +25,7 @@ class Settings(BaseSettings, Options):
     port: int = setting(8000, "Port to listen on; 0 takes a free one.", ge=0, le=65535)
     root_path: str = setting("", "The prefix under which a proxy serves this, such as /ml.", see="#behind-a-proxy")
     grpc_port: int | None = setting(None, "Also serve gRPC, on this port.", see="grpc.md", ge=0, le=65535)
-    workers: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = setting(
+    workers: Annotated[int, Field(ge=0, le=MOST_WORKERS)] | Literal["auto"] = setting(
         "auto", "Processes that speak HTTP and gRPC for one engine; 0 is a single process.", see="workers.md"
     )
     api_key: SecretStr | None = setting(None, "Require `Authorization: Bearer` with this key.", see=_KEYS)
@@ -66,6 +68,15 @@ class Settings(BaseSettings, Options):
         if not re.fullmatch(r"(/(?!\.+(/|$))[A-Za-z0-9._~-]+)*/?", given):
             raise ValueError("it must be a path such as /ml/models, of letters, digits and . _ ~ -")
         return given.removesuffix("/")
+
+    @field_validator("workers", mode="wrap")
+    @classmethod
+    def _check_workers(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        """A union would give an error for each of its members."""
+        try:
+            return check(given)
+        except ValidationError:
+            raise ValueError(f"expected auto or a number from 0 to {MOST_WORKERS}, got {quote(str(given))}") from None
 
     @field_validator("set", mode="before")
     @classmethod

@@ -92,9 +92,9 @@ class Repository(ABC):
         self.retiring: list[Engine] = []  # replaced or unloaded, and still in use
         self.is_starting = True
         self.awaited: set[Entry] = set()  # there at the start, and not yet loaded
-        self.on_change: Callable[[], None] = lambda: (
-            None
-        )  # of any of these, or of an entry; it looks once the loop turns
+        # Of any of these, or of an entry. It looks once the loop turns.
+        self.on_change: Callable[[], None] = lambda: None
+        self.deaths = 0  # of isolated models' processes, while they served
 
     @abstractmethod
     async def start(self) -> None:

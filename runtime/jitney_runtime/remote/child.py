@@ -12,7 +12,7 @@ import sys
 import uvloop
 
 from jitney_runtime.core import breadcrumbs, family
-from jitney_runtime.remote.children import Main, Orders
+from jitney_runtime.remote.children import HEADS_SIGNALS, Main, Orders
 
 PR_SET_PDEATHSIG = 1
 
@@ -29,8 +29,7 @@ async def _run(main: Main, end: socket.socket) -> None:
 
 
 def _begin() -> None:
-    # A terminal or an init system signals the whole group, and only the head knows in what order to stop.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in HEADS_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     orders: Orders = pickle.load(sys.stdin.buffer)

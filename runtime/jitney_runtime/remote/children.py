@@ -22,6 +22,8 @@ FIRST_DELAY_SECONDS = 0.1
 LONGEST_DELAY_SECONDS = 10
 # Restarting has not helped once this many children in a row have failed to load.
 MOST_FAILED_RESTARTS = 3
+# A terminal or an init system signals the whole group, and only the head knows in what order to stop.
+HEADS_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # Is given the child's end of the channel's socket, and may return the exit status. It must be picklable.
 Main = Callable[[socket.socket], Awaitable[int | None]]
@@ -65,9 +67,14 @@ class Child:
             orders.seek(0)
             # The role is there for whoever reads `ps`.
             command = [sys.executable, "-P", "-m", "jitney_runtime.remote.child", role]
-            self._process = subprocess.Popen(
-                command, stdin=orders, pass_fds=[theirs.fileno(), crumbs_file, *descriptors]
-            )
+            # The child inherits the mask, which shields it until it has come to ignore these.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, HEADS_SIGNALS)
+            try:
+                self._process = subprocess.Popen(
+                    command, stdin=orders, pass_fds=[theirs.fileno(), crumbs_file, *descriptors]
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.pid = self._process.pid
         self.channel = Channel(ours, peer)
         self._started = time.monotonic()

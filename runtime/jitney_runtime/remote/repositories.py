@@ -5,13 +5,14 @@ import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Engine
+from jitney_runtime.core.errors import NotReadyError
 from jitney_runtime.core.repository import Entry, IndexLine, Repository, Versions
 from jitney_runtime.core.stats import GpuReading
 from jitney_runtime.remote.channel import Channel, LostError
@@ -186,13 +187,13 @@ class RemoteRepository(Repository):
         """The engine's process does."""
 
     async def load(self, name: str) -> None:
-        await self._link.channel.ask("load", name)
+        await self._link.ask("load", name)
 
     async def unload(self, name: str, with_steps: bool = False) -> None:
-        await self._link.channel.ask("unload", name, with_steps)
+        await self._link.ask("unload", name, with_steps)
 
     async def index(self, only_ready: bool) -> list[IndexLine]:
-        lines: list[IndexLine] = await self._link.channel.ask("index", only_ready)
+        lines: list[IndexLine] = await self._link.ask("index", only_ready)
         return lines
 
     def read_gpus(self) -> list[GpuReading]:
@@ -233,13 +234,19 @@ class _Link(Borrower):
         super().__init__()
         self._repository = repository
         self._serving: set[Engine] = set()
+        self._is_answered = False
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(switchboard, [b"\0"], [theirs.fileno()])
         self.channel = Channel(ours, self)
 
+    async def ask(self, *message: Any) -> Any:
+        if not self._is_answered:  # and it may never be
+            raise NotReadyError("the engine's process has died, and is being restarted")
+        return await self.channel.ask(*message)
+
     def on_view(self, names: list[str], view: _View, new: dict[int, Description]) -> None:
-        repository = self._repository
+        repository, self._is_answered = self._repository, True
         added = {number: RemoteEngine(self, number, description) for number, description in new.items()}
         engines = self.engines | added
         repository.follow(names, view, engines)

@@ -243,6 +243,7 @@ class Keeper(Repository):
 
     def _on_death(self, entry: Kept, engine: IsolatedEngine, death: Death) -> None:
         """The dead engine keeps its place, and refuses, so that its callers never get another version's answers."""
+        self.deaths += 1
         self.on_change()
         task = asyncio.create_task(self._revive(entry, engine, death.age_seconds))
         self._revivals.add(task)

@@ -28,13 +28,13 @@ T = TypeVar("T")
 
 
 class Service:
-    def __init__(self, repository: Repository, settings: Settings) -> None:
+    def __init__(self, repository: Repository, settings: Settings, keys: Keys | None = None) -> None:
         self.repository = repository
         self.settings = settings
         # Read for every request, and pydantic's attributes are slow.
         self.max_body_bytes = settings.max_body_bytes
         self.logs_access = settings.access_log
-        self.keys = Keys(settings)
+        self.keys = keys or Keys(settings)
         self.tracer = Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None
         self.unknown_model_counts = RequestCounts()
         self.budget = Budget(settings)

@@ -1,6 +1,6 @@
 """Everything that the metrics and the statistics show, as plain values that can cross between processes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jitney.telemetry.processes import ProcessFigures
@@ -27,6 +27,7 @@ class Figures(NamedTuple):
     versions: Sequence[VersionFigures]
     unknown_model_counts: RequestCounts
     gpus: Sequence[GpuReading]
+    deaths: Mapping[str, int]  # of processes, by role
     is_starting: bool = False
     body_bytes: int = 0
     held_bytes: int = 0
@@ -37,7 +38,8 @@ async def figures_of(repository: Repository, model: str | None = None) -> Figure
     """Of one model's versions, or of all."""
     entries = repository.entries if model is None else list(repository.versions(model).entries.values())
     versions = [version_figures(entry) async for entry in in_turns(entries)]
-    return Figures(versions, RequestCounts(), repository.read_gpus(), repository.is_starting)
+    deaths = {"isolated": repository.deaths}
+    return Figures(versions, RequestCounts(), repository.read_gpus(), deaths, repository.is_starting)
 
 
 def version_figures(entry: Entry) -> VersionFigures:

@@ -99,6 +99,7 @@ def _of_the_server(figures: Figures, with_tritons_names: bool) -> bytes:
             metrics.append(_of_gpus(f"nv_gpu_{tritons_name}", "As in Triton.", figures.gpus, field))
     metrics.append(GaugeMetricFamily("jitney_body_bytes", "Bytes of bodies not yet decoded.", figures.body_bytes))
     metrics.append(GaugeMetricFamily("jitney_held_bytes", "Bytes of the memory budget in use.", figures.held_bytes))
+    metrics.append(_deaths(figures))
     registry = CollectorRegistry()
     registry.register(_Collected(metrics))
     return generate_latest(registry)
@@ -120,6 +121,13 @@ def _processes(used: ProcessFigures) -> Iterator[Metric]:
     yield CounterMetricFamily("process_cpu_seconds", "CPU time of all processes.", used.cpu_seconds)
     yield GaugeMetricFamily("process_open_fds", "Open descriptors of all processes.", used.open_fds)
     yield GaugeMetricFamily("process_max_fds", "Most open descriptors of one process.", used.max_fds)
+
+
+def _deaths(figures: Figures) -> Metric:
+    deaths = CounterMetricFamily("jitney_process_deaths", "Child processes that have died.", labels=["role"])
+    for role in ("front", "engine", "isolated"):
+        deaths.add_metric([role], figures.deaths.get(role, 0))
+    return deaths
 
 
 def _of_gpus(name: str, text: str, readings: Sequence[GpuReading], field: str) -> Metric:

@@ -28,7 +28,8 @@ class _Engine:
             return None
         is_starting = repository.is_starting
         report = await self._reporter.report(since, lambda: map(_item, repository.entries))
-        return report._replace(rest=Figures([], RequestCounts(), repository.read_gpus(), is_starting))
+        deaths = {"isolated": repository.deaths}
+        return report._replace(rest=Figures([], RequestCounts(), repository.read_gpus(), deaths, is_starting))
 
     def on_lost(self) -> None:
         """The kernel ends a child whose parent has gone."""

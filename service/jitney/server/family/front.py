@@ -14,18 +14,19 @@ from jitney.server.transports import Transports
 from jitney.serving.budget import Budget
 from jitney.serving.service import Service
 from jitney.telemetry.figures import UNKNOWN_MODEL, Figures
+from jitney_runtime.core.errors import JitneyError
 from jitney_runtime.core.turns import in_turns
-from jitney_runtime.remote.channel import Channel
+from jitney_runtime.remote.channel import Channel, portable
 from jitney_runtime.remote.repositories import RemoteRepository
 
 
 class _Front:
     """The parent's peer."""
 
-    def __init__(self, orders: FrontOrders, end: socket.socket) -> None:
+    def __init__(self, orders: FrontOrders, parent: Channel) -> None:
         self.repository = RemoteRepository(socket.socket(fileno=orders.switchboard))
-        self.parent = Channel(end, self)
-        service = self.service = Service(self.repository, orders.settings)
+        self.parent = parent
+        service = self.service = Service(self.repository, orders.settings, orders.keys)
         service.budget = Budget(orders.settings, mmap.mmap(orders.budget, 0), orders.slot)
         service.started_at, service.read_figures = orders.started_at, self._read_totals
         self.transports = Transports(service)
@@ -57,10 +58,32 @@ class _Front:
         return rest._replace(versions=[pickle.loads(each) async for each in in_turns(versions)])
 
 
-async def run_front(orders: FrontOrders, end: socket.socket) -> None:
+class _Unstarted:
+    """The parent's peer, for a front that only says why it cannot start."""
+
+    def on_signal(self, number: int) -> None: ...
+
+    def on_report(self, since: int) -> None: ...
+
+    def on_hopeless(self, why: str | None) -> None: ...
+
+    def on_lost(self) -> None: ...
+
+
+async def run_front(orders: FrontOrders, end: socket.socket) -> int:
     # The tokenizers' own pool would start a thread for each of the host's cores, whatever the quota.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    front = _Front(orders, end)
+    parent = Channel(end, _Unstarted())
+    try:
+        front = parent.peer = _Front(orders, parent)
+        await _serve(front, orders)
+    except JitneyError as error:
+        await parent.ask("unusable", portable(error))
+        return 1
+    return 0
+
+
+async def _serve(front: _Front, orders: FrontOrders) -> None:
     # Until the models' names are known, a request for one would get a 404.
     waits = [asyncio.create_task(front.repository.start()), asyncio.create_task(front.is_stopping.wait())]
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

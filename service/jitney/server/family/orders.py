@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jitney.server.models import Announce
+from jitney.serving.keys import Keys
 from jitney.settings import Settings
 
 
 @dataclass(frozen=True)
 class FrontOrders:
     settings: Settings
+    keys: Keys  # read once, so that a restarted front takes the same as the others
     slot: int
     address: tuple[str, int]
     grpc_port: int | None
@@ -20,10 +22,10 @@ class FrontOrders:
     switchboard: int
     budget: int
 
-    async def run(self, end: socket.socket) -> None:
+    async def run(self, end: socket.socket) -> int:
         from jitney.server.family.front import run_front
 
-        await run_front(self, end)
+        return await run_front(self, end)
 
 
 @dataclass(frozen=True)

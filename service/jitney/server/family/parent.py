@@ -102,7 +102,7 @@ class Parent:
 
     def note_listening(self) -> None:
         if not (self.is_listening.is_set() or self.is_stopping) and all(each.has_listened for each in self.fronts):
-            ports.log_listening(self.port, self.grpc_port, self.engine.found, self.settings, self.keys)
+            ports.log_listening(self.port, self.grpc_port, self.engine.found or (), self.settings, self.keys)
             self.is_listening.set()
 
     async def read_figures(self, model: str | None) -> Figures:
@@ -117,8 +117,9 @@ class Parent:
 
     async def _poll(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS)
-            await self._gather_reports()
+            await asyncio.gather(asyncio.sleep(POLL_SECONDS), self._gather_reports())
+            for each in (self.engine, *self.fronts):
+                each.end_if_stuck(POLL_SECONDS)
             if os.getpid() == 1:
                 self._reap_orphans()
 

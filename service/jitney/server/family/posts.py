@@ -14,7 +14,7 @@ from jitney.server.models import Announce
 from jitney.serving.budget import Budget
 from jitney.telemetry.figures import Figures
 from jitney.telemetry.logs import configure_logging
-from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.errors import JitneyError, quote_all
 from jitney_runtime.remote.channel import LostError
 from jitney_runtime.remote.children import MOST_FAILED_RESTARTS, BackOff, Child, Death
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A child that is slower than this to report is counted as it last did.
 PATIENCE_SECONDS = 1
+# One that stays silent for this long past --max-run-seconds is stuck. No probe would see that of the engine.
+SILENCE_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -36,32 +38,58 @@ class _Post(ABC):
         self.child: Child | None = None
         self._parent = parent
         self._heard = Heard()
+        self._silent_seconds = 0.0
 
     async def supervise(self) -> None:
         back_off = BackOff()
         while self._is_needed():
             child = self.child = self._start()
             death = await asyncio.shield(child.death)
-            self.child, self._heard = None, Heard()
+            self.child, self._heard, self._silent_seconds = None, Heard(), 0
             if self._is_needed() or death.status:
                 about = {"role": self.role, "pid": child.pid, "cause": death.cause, "models": death.models or None}
                 log.error("process died", extra=about)
+                self._parent.totals.note_death(self.role)
             self._bury(death)
             await asyncio.sleep(back_off.after(death.age_seconds))
 
     async def report(self) -> None:
         if child := self.child:
             with suppress(LostError, TimeoutError):
-                report = await asyncio.wait_for(child.channel.ask("report", self._heard.number), PATIENCE_SECONDS)
+                asking = asyncio.create_task(child.channel.ask("report", self._heard.number))
+                asking.add_done_callback(self._note_answer)
+                report = await asyncio.wait_for(asyncio.shield(asking), PATIENCE_SECONDS)
                 if child is self.child and report is not None:
                     self._heard.take(report)
                     self._note(report)
+
+    def _note_answer(self, asking: "asyncio.Task[Report | None]") -> None:
+        """One that comes too late to be counted still shows that the child is not stuck."""
+        if not asking.cancelled() and asking.exception() is None:
+            self._silent_seconds = 0
+
+    def end_if_stuck(self, seconds: float) -> None:
+        """`seconds` have passed since the last look. They are not read off a clock, which goes on during Ctrl-Z."""
+        self._silent_seconds += seconds
+        if self.child and self._silent_seconds > self._parent.settings.max_run_seconds + SILENCE_SECONDS:
+            log.error("process stuck", extra={"role": self.role, "pid": self.child.pid})
+            self.child.kill()
+
+    def on_unusable(self, error: Exception) -> None:
+        if self._has_started():
+            log.error("process cannot start", extra={"role": self.role, "error": str(error)})
+        else:
+            self._parent.end(error)
 
     def on_lost(self) -> None:  # noqa: B027
         """`supervise` hears of it from the process itself."""
 
     @abstractmethod
     def _is_needed(self) -> bool: ...
+
+    @abstractmethod
+    def _has_started(self) -> bool:
+        """Whether any child has yet done so here."""
 
     @abstractmethod
     def _start(self) -> Child: ...
@@ -93,10 +121,14 @@ class FrontPost(_Post):
     def _is_needed(self) -> bool:
         return not self._parent.is_stopping
 
+    def _has_started(self) -> bool:
+        return self.has_listened
+
     def _start(self) -> Child:
         parent = self._parent
         orders = FrontOrders(
             parent.settings,
+            parent.keys,
             self._slot,
             parent.port.getsockname()[:2],
             parent.grpc_port,
@@ -127,18 +159,19 @@ class EnginePost(_Post):
 
     def __init__(self, parent: "Parent", announce: Announce) -> None:
         super().__init__(parent)
-        self.found: Sequence[str] = ()
+        self.found: Sequence[str] | None = None
         self.why_hopeless: str | None = None
         self._announce: Announce | None = announce
         self._unloaded = self._crashed = frozenset[str]()
         self._is_loaded = False
         self._failed_restarts = 0
+        self._serving = set[str]()
+        self._owed = set[str]()  # they served, ended an engine, and have not served since
 
-    def on_unusable(self, error: Exception) -> None:
-        if self._announce is None:
-            log.error("the engine cannot start", extra={"error": str(error)})
-        else:
-            self._parent.end(error)
+    def end_if_stuck(self, seconds: float) -> None:
+        """A large model's load may hold the interpreter for any time."""
+        if self._is_loaded:
+            super().end_if_stuck(seconds)
 
     def on_found(self, models: Sequence[str]) -> None:
         self.found = models
@@ -150,7 +183,6 @@ class EnginePost(_Post):
     def on_loaded(self, is_of_use: bool) -> None:
         if is_of_use:
             self._is_loaded, self._failed_restarts = True, 0
-            self._set_hopeless(None)
         elif self._announce is not None:
             self._parent.end(False)
         self._announce = None
@@ -161,6 +193,9 @@ class EnginePost(_Post):
     def _is_needed(self) -> bool:
         return not self._parent.outcome.done()
 
+    def _has_started(self) -> bool:
+        return self._announce is None
+
     def _start(self) -> Child:
         parent, switchboard = self._parent, self._parent.engines_end.fileno()
         orders = EngineOrders(
@@ -169,7 +204,12 @@ class EnginePost(_Post):
         return Child(self.role, configure_logging, orders.run, self, [switchboard])
 
     def _note(self, report: Report) -> None:
-        self._parent.totals.note_engine(report.rest._replace(versions=list(self._heard.figures.values())))
+        figures: Figures = report.rest._replace(versions=list(self._heard.figures.values()))
+        self._parent.totals.note_engine(figures)
+        if self._is_loaded and not figures.is_starting:
+            self._serving = {each.key[0] for each in figures.versions if each.snapshot}
+            self._owed &= {each.key[0] for each in figures.versions} - self._serving
+            self._set_hopeless(f"{quote_all(sorted(self._owed))} did not load again" if self._owed else None)
 
     def _bury(self, death: Death) -> None:
         self._parent.totals.bury_engine()
@@ -178,8 +218,13 @@ class EnginePost(_Post):
             self._failed_restarts += 1
         if self._failed_restarts >= MOST_FAILED_RESTARTS:
             self._set_hopeless(f"its engine has failed to start {self._failed_restarts} times in a row")
+        # Fronts do not listen until the models are found, so no probe could tell of this.
+        if self.found is None and (death.status > 0 or self.why_hopeless):
+            self._parent.end(JitneyError("the engine could not start; the log has the cause"))
+        self._owed |= self._serving.intersection(death.models)
         self._crashed, self._is_loaded = self._crashed.union(death.models), False
 
     def _set_hopeless(self, why: str | None) -> None:
-        self.why_hopeless = why
-        self._parent.tell_fronts("hopeless", why)
+        if why != self.why_hopeless:
+            self.why_hopeless = why
+            self._parent.tell_fronts("hopeless", why)

@@ -1,5 +1,6 @@
 """Adds up what the family's processes have counted. It keeps what the dead had reported, so that no counter falls."""
 
+from collections import Counter
 from collections.abc import Hashable
 from copy import deepcopy
 
@@ -14,6 +15,10 @@ class Totals:
         self._of_dead_fronts: Tally = {}
         self._engine: Figures | None = None  # the living engine's last
         self._of_dead_engines: dict[Key, VersionFigures] = {}
+        self._deaths = Counter[str]()  # by role; without those that the living engine counts
+
+    def note_death(self, role: str) -> None:
+        self._deaths[role] += 1
 
     def note_front(self, front: Hashable, tally: Tally) -> None:
         self._tallies[front] = tally
@@ -35,12 +40,16 @@ class Totals:
             each.key: each._replace(state="loading", snapshot=each.snapshot and Snapshot(each.snapshot.stats))
             for each in self._engines_versions()
         }
-        self._engine = None
+        self._deaths, self._engine = self._all_deaths(), None
 
     def read(self, model: str | None = None) -> Figures:
         wanted = [each for each in self._engines_versions() if model in (None, each.key[0])]
         versions = [each._replace(requests=self._requests(each.key)) for each in wanted]
-        return Figures(versions, self._requests(UNKNOWN_MODEL), gpus=self._engine.gpus if self._engine else [])
+        gpus = self._engine.gpus if self._engine else []
+        return Figures(versions, self._requests(UNKNOWN_MODEL), gpus, self._all_deaths())
+
+    def _all_deaths(self) -> Counter[str]:
+        return self._deaths + Counter(self._engine.deaths if self._engine else {})
 
     def _requests(self, key: Key) -> RequestCounts:
         total = RequestCounts()
