@@ -46,6 +46,9 @@ service:
 # The server runs as many threads as its CPU limit, or else as its CPU request.
 resources:
   requests: {cpu: 1, memory: 1Gi}
+# Processes that speak HTTP and gRPC for one engine; 0 is a single process. See docs/workers.md.
+# auto is 0 under four CPUs with no GPU.
+workers: auto
 gpu:
   # For each pod. Setting it also selects --device cuda and tolerates the nvidia.com/gpu taint.
   count: 0

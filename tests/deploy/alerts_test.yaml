@@ -38,6 +38,18 @@ tests:
           - exp_labels: {job: jitney, instance: a, severity: warning}
             exp_annotations: {summary: a keeps restarting. Read the log of its last run.}
 
+  - name: an engine dies again and again, and a front once
+    interval: 1m
+    input_series:
+      - {series: 'jitney_process_deaths_total{job="jitney", instance="a", role="engine"}', values: 0x4 1x4 2x4 3x4}
+      - {series: 'jitney_process_deaths_total{job="jitney", instance="a", role="front"}', values: 0x9 1x9}
+    alert_rule_test:
+      - alertname: JitneyCrashing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {job: jitney, instance: a, role: engine, severity: warning}
+            exp_annotations: {summary: engine processes keep dying on a. Its log names the signal and the model.}
+
   - name: a model fails on one replica, and another only loads slowly
     interval: 1m
     input_series:

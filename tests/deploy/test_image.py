@@ -46,12 +46,13 @@ def test_hadolint_finds_nothing():
     assert (checked.returncode, checked.stdout) == (0, "")
 
 
-def test_with_no_arguments_it_serves_the_examples_unprivileged_and_stops_cleanly(built, address):
+@pytest.mark.parametrize("variables", [{}, {"JITNEY_WORKERS": "2"}], ids=["default", "workers"])
+def test_with_no_arguments_it_serves_the_examples_unprivileged_and_stops_cleanly(built, address, variables):
     assert "JITNEY_HOST=0.0.0.0" in built.config["Env"]
     kind, *health_check = built.config["Healthcheck"]["Test"]
     assert (kind, built.attempt(*health_check, env=address).returncode) == ("CMD", 1)
 
-    with built.running(*built.config["Entrypoint"], *built.config["Cmd"], env=address) as container:
+    with built.running(*built.config["Entrypoint"], *built.config["Cmd"], env=address | variables) as container:
         container.wait_until(lambda: fetch(f"{url_of(address)}/v2/health/ready")[0] == 200)
         assert built.attempt(*health_check, env=address).returncode == 0
         assert json.loads(fetch(url_of(address) + INFER, SEVEN)[1])["outputs"][0]["data"][0].endswith(":7:seven")

@@ -57,10 +57,9 @@ def reads_a_seven(url, headers=None):
     return status == 200 and b":7:seven" in body
 
 
-def test_the_default_pod_passes_its_probes_and_drains_within_its_grace_period(
-    objects_for, make_pod, helm_test, address
-):
-    objects = objects_for({})
+@pytest.mark.parametrize("values", [{}, {"workers": 2}], ids=["default", "workers"])
+def test_a_pod_passes_its_probes_and_drains_within_its_grace_period(objects_for, make_pod, helm_test, address, values):
+    objects = objects_for(values)
     pod, url = make_pod(pod_of(objects)), f"http://{address}:8000"
     assert helm_test(objects) == 1
     with pod.running() as container:
@@ -73,6 +72,18 @@ def test_the_default_pod_passes_its_probes_and_drains_within_its_grace_period(
         time.sleep(2)  # past the server's own default drain
         assert (pod.probe("liveness"), reads_a_seven(url)) == (200, True)
         assert container.wait(pod_of(objects)["terminationGracePeriodSeconds"] - 2) == 0
+
+
+def test_a_pod_stays_live_while_its_engine_restarts(objects_for, make_pod, address):
+    pod = make_pod(pod_of(objects_for({"workers": 2})))
+    with pod.running() as container:
+        container.wait_until(lambda: pod.probe("startup") == 200)
+        children = container.main_process().children()
+        assert [set(child.uids()) for child in children] == [{10001}] * 3
+        next(child for child in children if child.cmdline()[-1] == "engine").kill()
+        wait_for(lambda: pod.probe("readiness") == 503)
+        container.wait_until(lambda: pod.probe("liveness") != 200 or pod.probe("readiness") == 200)
+        assert (pod.probe("liveness"), reads_a_seven(f"http://{address}:8000")) == (200, True)
 
 
 def test_models_come_from_a_volume_under_any_name(objects_for, make_pod, address, shared_folder):

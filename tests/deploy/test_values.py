@@ -77,6 +77,8 @@ def test_a_null_value_works_or_is_refused_by_name(name):
         ({"image": {"tag": 1.10}}, "/image/tag"),
         ({"cacheSize": "10 gigs"}, "/cacheSize"),
         ({"settings": {"api-key": "in plain sight"}}, "api-key"),
+        ({"workers": -1}, "/workers"),
+        ({"workers": "many"}, "/workers"),
         ({"settings": {"port": 9000}}, "port"),
         ({"settings": {"drain_seconds": 1}}, "drain_seconds"),
         ({"settings": {"set": ["precision"]}}, "/settings/set"),
@@ -89,6 +91,13 @@ def test_a_null_value_works_or_is_refused_by_name(name):
 )
 def test_a_value_that_cannot_work_is_refused(values, words):
     assert words in refusal(values)
+
+
+@pytest.mark.parametrize("workers", [0, 2, "auto"])
+def test_workers_reach_both_containers(workers):
+    objects = render({"workers": workers, "servingRuntime": {"enabled": True}})
+    for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
+        assert {"name": "JITNEY_WORKERS", "value": str(workers)} in container["env"]
 
 
 def test_settings_become_flags():

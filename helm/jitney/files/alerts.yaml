@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps restarting. Read the log of its last run."
 
+      # The server restarts its own children, and neither its start time nor the pod's restart count shows that.
+      - alert: JitneyCrashing
+        expr: increase(jitney_process_deaths_total{job="jitney"}[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.role }} processes keep dying on {{ $labels.instance }}. Its log names the signal and the model."
+
       - alert: JitneyModelUnavailable
         expr: max by (namespace, job, model) (jitney_model_state{job="jitney", state="unavailable"}) == 1
         for: 5m

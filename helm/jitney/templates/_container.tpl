@@ -44,6 +44,10 @@ securityContext:
 - name: JITNEY_THREADS
   valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
 {{- end }}
+{{- /* It is missing from an older release's reused values, and 0 is not nothing. */}}
+{{- if not (kindIs "invalid" .Values.workers) }}
+- {name: JITNEY_WORKERS, value: {{ toString .Values.workers | toJson }}}
+{{- end }}
 {{- range $name, $value := .Values.env }}
 - name: {{ toJson $name }}
   value: {{ include "jitney.literal" $value }}

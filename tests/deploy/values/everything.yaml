@@ -15,6 +15,7 @@ service: {type: LoadBalancer, annotations: {example.com/internal: "true"}, sessi
 resources:
   requests: {cpu: 1500m, memory: 4Gi}
   limits: {memory: 8Gi}
+workers: auto
 gpu: {count: 2, resource: nvidia.com/mig-1g.10gb}
 startupSeconds: 1201
 replicaCount: 3
