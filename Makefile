@@ -9,17 +9,23 @@ OP_SOURCES := cuda_ops/CMakeLists.txt $(shell find cuda_ops/csrc service/csrc -t
 TOOLS := $(CURDIR)/build/tools
 PROTOS := runtime/jitney_runtime/core/protos
 DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
+WORKER_TESTS := $(addprefix tests/service/,http rpc serving telemetry protocols) tests/runtime/repository \
+	$(addprefix tests/runtime/tasks/test_,text.py pictures.py sparse.py) $(addprefix tests/released/test_,http.py grpc.py)
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-slow test-convert test-deploy fuzz lint bench gpu-check protos docs setup
+.PHONY: serve test test-workers test-slow test-convert test-deploy fuzz lint bench gpu-check protos docs setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The servers' tests again, with two fronts and an engine in place of one process.
+test-workers: setup
+	JITNEY_WORKERS=2 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(WORKER_TESTS)
 
 # Installs, downloads, sanitizers and other people's programs.
 test-slow: setup $(TOOLS)/installed

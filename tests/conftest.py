@@ -19,6 +19,16 @@ def _private_cache(tmp_path_factory):
     os.environ["JITNEY_CACHE_FOLDER"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _workers_for_released_tests():
+    """They drop the caller's settings, and may not be edited."""
+    if (workers := os.environ["JITNEY_WORKERS"]) != "0":
+        from tests.released import helpers
+
+        bare = helpers.environment
+        helpers.environment = lambda *arguments: {"JITNEY_WORKERS": workers} | bare(*arguments)
+
+
 @pytest.fixture(scope="module", params=LANES)
 def lane(request):
     """The flags that choose an HTTP lane. Every HTTP test runs through both."""

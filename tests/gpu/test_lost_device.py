@@ -3,8 +3,9 @@
 import pytest
 
 from tests.gpu.models import RUNNERS, check_products, in_parallel, products
+from tests.support.family import members
 from tests.support.graphs import noise, save
-from tests.support.servers import body_of
+from tests.support.servers import body_of, wait_for
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
@@ -27,3 +28,19 @@ def test_every_caller_is_answered_liveness_fails_and_the_server_stops_in_order(s
         check_products(server, "cpu")
         server.process.terminate()
         assert server.process.wait(60) == 0
+
+
+def test_with_workers_the_engine_restarts_and_liveness_fails_only_while_that_does_not_help(serve, tmp_path):
+    save(tmp_path / "gpu", products())
+    with serve(tmp_path, "--workers", "auto", zeros=False) as server:
+        check_products(server, "gpu")
+        server.gpu.lose_device()
+        assert server.post("gpu", body_of({"x": noise(1, 4)})).status == 500
+        death = wait_for(lambda: server.logs("process died"))[0]
+        assert (death["role"], death["cause"], death["models"]) == ("engine", "a model's fault", ["gpu"])
+        assert server.get("/v2/health/live").status == 200
+        wait_for(lambda: server.get("/v2/health/live").status == 503, 120)
+        server.gpu.restore_device()
+        wait_for(lambda: server.get("/v2/health/live").status == 200, 120)
+        check_products(server, "gpu")
+        assert len(members(server, "isolated")) == 1

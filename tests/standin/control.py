@@ -73,6 +73,10 @@ class Standin:
         """From now on every call that needs a context fails with error 700, on every GPU."""
         self._write("poison", "")
 
+    def restore_device(self):
+        """For processes that start from now on."""
+        (self._folder / "poison").unlink()
+
     def _write(self, name, text):
         # The process must never see half a file.
         draft = self._folder / f"{name}.draft"

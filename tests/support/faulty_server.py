@@ -1,5 +1,6 @@
 """`jitney`, with faults injected into its runners. The first value of the input x chooses the fault."""
 
+import os
 import sys
 import time
 
@@ -34,5 +35,6 @@ def run(self, inputs, real_run=PlainRunner.run):
 
 
 if __name__ == "__main__":
+    os.environ["JITNEY_WORKERS"] = "0"  # a child would have no faults
     PlainRunner.run = run
     main()

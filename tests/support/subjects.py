@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
+import pickle
+import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
+from msgspec import structs
 from PIL import Image
 
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.tasks.heads import Options
+from jitney_runtime.remote.channel import Channel
+from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
 from tests.support import graphs
 from tests.support.engines import loaded
 from tests.support.graphs import graph, noise, save, solo
@@ -131,6 +136,10 @@ KINDS = {
     "stateful": Kind(_save_stateful, _row, _y, lambda number: _row(None, number)["x"]),
     "shadowed": Kind(_save_shadowed, _row, _y, _mlp_of),
 }
+# Those that take a Stack. The last has batches large enough to queue one whole.
+PLAIN_KINDS = {name: KINDS[name] for name in ("graph", "pipeline", "placed", "shadowed")} | {
+    "roomy": Kind(lambda folder: save(folder / "m", graphs.mlp(), {"batching": {"max_rows": 16}}), _row, _y, _mlp_of)
+}
 
 
 @dataclass(frozen=True)
@@ -139,6 +148,7 @@ class Subject:
     engine: Engine
     others: list[Engine]  # the engines that it stands on, but does not own
     run: Callable  # runs a coroutine on its event loop
+    owner: Engine | None = None  # if set, closing it closes them all
 
     def request(self, *numbers, description=None, **fields):
         """With an item for each number. For a stateful model it is a whole sequence, unless `fields` say otherwise."""
@@ -156,7 +166,7 @@ class Subject:
             np.testing.assert_allclose(found, self.kind.expected(number), atol=1e-3)
 
     def close(self):
-        for engine in (self.engine, *self.others):
+        for engine in [self.owner] if self.owner else [self.engine, *self.others]:
             engine.close()
 
 
@@ -170,3 +180,40 @@ def in_this_process(kind, folder):
         subject = Subject(kind, engine, [each for each in repository.engines if each is not engine], runner.run)
         yield subject
         subject.close()
+
+
+class _Proxy(RemoteEngine):
+    """With the lender's counts, which a server reads in the engine's process."""
+
+    lent: Engine
+
+    def snapshot(self):
+        now = self.lent.snapshot()
+        return structs.replace(now, leases=now.leases + super().snapshot().leases + len(self._borrower.tickets))
+
+    def close(self):
+        self._borrower.channel.send("close")
+
+
+@contextlib.contextmanager
+def through_a_channel(kind, folder):
+    """Both ends are on one loop, and all that passes between them is pickled through a socket."""
+
+    async def connect(lent, subject):
+        ours, theirs = socket.socketpair()
+        borrower, lender = Borrower(), Lender(lambda number: lent)
+        borrower.channel, lender.channel = Channel(ours, borrower), Channel(theirs, lender)
+        lender.on_close = subject.close
+        proxy = borrower.engines[0] = _Proxy(borrower, 0, pickle.loads(pickle.dumps(lent.description)))
+        proxy.lent = lent
+        return proxy, ours, lender.channel
+
+    async def disconnect(end, channel):
+        end.shutdown(socket.SHUT_RDWR)
+        while not channel.is_lost:
+            await asyncio.sleep(0.001)
+
+    with in_this_process(kind, folder) as subject:
+        proxy, *ends = subject.run(connect(subject.engine, subject))
+        yield replace(subject, engine=proxy, owner=proxy)
+        subject.run(disconnect(*ends))

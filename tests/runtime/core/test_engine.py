@@ -16,10 +16,11 @@ from jitney_runtime.core.errors import (
     OverloadedError,
     UnknownSequenceError,
 )
-from tests.support.subjects import KINDS, MAX_QUEUE_REQUESTS, MAX_ROWS, in_this_process
+from jitney_runtime.core.request import Stack
+from tests.support.subjects import KINDS, MAX_QUEUE_REQUESTS, MAX_ROWS, PLAIN_KINDS, in_this_process, through_a_channel
 
 # Each is a context manager that takes a Kind and an empty folder, and gives a Subject.
-PLACES = {"here": in_this_process}
+PLACES = {"here": in_this_process, "remote": through_a_channel}
 # More items than are ever queued at once.
 LONG_LIST = range(10, 10 + 10 * MAX_ROWS)
 GAUGES = (
@@ -139,6 +140,18 @@ def test_each_request_of_a_group_gets_its_own_answer(subject):
     results = results_of(subject, [subject.request(number) for number in range(7)])
     for number, result in results.items():
         subject.assert_answers(result, number)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
+def test_a_stack_is_answered_like_any_group(kind, place, tmp_path):
+    with PLACES[place](PLAIN_KINDS[kind], tmp_path) as subject:
+        description = subject.engine.description
+        items = [subject.kind.item(description, number) for number in range(9)]
+        stack = Stack({name: np.stack([item[name] for item in items]) for name in items[0]}, len(items))
+        for cancelled in ([], [0, 5]):
+            for number, result in results_of(subject, stack, cancelled).items():
+                subject.assert_answers(result, number)
 
 
 def test_an_answer_never_comes_inside_submit(subject):
