@@ -15,7 +15,7 @@ WORKER_TESTS := $(addprefix tests/service/,http rpc serving telemetry protocols)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test test-workers test-slow test-convert test-deploy fuzz lint bench gpu-check protos docs setup
+.PHONY: serve test test-workers test-slow test-convert test-deploy soak fuzz lint bench gpu-check protos docs setup
 
 serve: $(VENV)/installed
 	exec $(BIN)/jitney serve $(MODEL)
@@ -38,6 +38,9 @@ test-convert: setup
 # The chart, the image, monitoring and rolling restarts. Building the image needs root.
 test-deploy: setup $(DEPLOY_TOOLS)/installed
 	PATH="$(DEPLOY_TOOLS)/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy tests/released
+
+soak: setup
+	$(BIN)/python -m tests.soak --seconds $(or $(SECONDS_TO_SOAK),600)
 
 fuzz: setup
 	$(PIP_INSTALL) atheris

@@ -15,7 +15,7 @@ from benchmarks.paths import BUILD
 from benchmarks.processes import LOAD_CORE, SERVER_CORE, pinned
 from benchmarks.results import PEERS, Result
 from benchmarks.servers import ServerError
-from benchmarks.works import DEFAULT_WORKS, WORKS
+from benchmarks.works import WORKS
 from jitney.bench.load import allow_many_connections
 from jitney.bench.plot import check as check_plot
 from jitney_runtime.core.errors import JitneyError
@@ -38,14 +38,13 @@ def executable(text: str) -> Path:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    works_help = "%(choices)s (default: all but soak; with none, --json is only shown and drawn)"
-    add("--works", nargs="*", choices=WORKS, default=DEFAULT_WORKS, metavar="WORK", help=works_help)
+    works_help = "%(choices)s (default: all; with none, --json is only shown and drawn)"
+    add("--works", nargs="*", choices=WORKS, default=list(WORKS), metavar="WORK", help=works_help)
     add("--servers", nargs="+", choices=SERVERS, default=SERVERS, metavar="SERVER", help="%(choices)s (default: all)")
     add("--baseline", type=executable, metavar="PROGRAM", help="another checkout's jitney, to time as one more server")
     add("--seconds", type=positive, default=2, help="of each timed run, twice that for MiniLM (default: %(default)s)")
     add("--rounds", type=positive, default=3, help="timed runs of each server (default: %(default)s)")
     add("--overload-seconds", type=positive, default=10, help="of each overload run (default: %(default)s)")
-    add("--soak-seconds", type=positive, default=600, help="of the soak (default: %(default)s)")
     new_file = BUILD / "results" / time.strftime("%Y%m%d-%H%M%S.json")
     json_help = "save here after each work, keeping the file's other works (default: a new file under build/bench)"
     add("--json", type=Path, default=new_file, metavar="FILE", help=json_help)
@@ -119,7 +118,6 @@ def main() -> None:
         arguments.seconds,
         arguments.rounds,
         arguments.overload_seconds,
-        arguments.soak_seconds,
         arguments.baseline,
     )
     if arguments.plot:

@@ -31,7 +31,6 @@ class Plan:
     seconds: int
     rounds: int
     overload_seconds: int
-    soak_seconds: int
     baseline: Path | None = None  # another checkout's `jitney` program
 
     def only(self, *names: str) -> "Plan":

@@ -25,8 +25,7 @@ def conditions(plan: Plan, seconds_taken: float) -> dict[str, str]:
     return {
         "hardware": f"{processor} ({platform.machine()}), {os.cpu_count()} logical CPUs, {memory_gib:.0f} GiB",
         "software": ", ".join(versions + [packages[0].replace("==", " ") for packages in REQUIREMENTS.values()]),
-        "flags": f"--seconds {plan.seconds} --rounds {plan.rounds} --overload-seconds {plan.overload_seconds}"
-        f" --soak-seconds {plan.soak_seconds}",
+        "flags": f"--seconds {plan.seconds} --rounds {plan.rounds} --overload-seconds {plan.overload_seconds}",
         "ended": time.strftime("%Y-%m-%d %H:%M %Z"),
         "took": f"{seconds_taken:.0f} s",
     }

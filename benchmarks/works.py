@@ -13,7 +13,6 @@ from benchmarks.pipeline import pipeline
 from benchmarks.processes import BOTH_CORES, pinned
 from benchmarks.results import PEERS, Result, ratio
 from benchmarks.servers import PeerSettings
-from benchmarks.soak import soak
 from benchmarks.tail_latency import tail_latency
 from benchmarks.workers import front_cost, two_workers
 from benchmarks.workloads import Workload
@@ -120,6 +119,4 @@ WORKS = {
     "pipeline": Work(pipeline),
     "overload-wide-mlp": Work(lambda plan: overload(workloads.wide_mlp(BUILD), plan)),
     "overload-minilm": Work(lambda plan: overload(workloads.minilm(BUILD), plan)),
-    "soak": Work(soak),
 }
-DEFAULT_WORKS = [work for work in WORKS if work != "soak"]

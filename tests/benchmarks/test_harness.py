@@ -100,12 +100,12 @@ def test_results_outlast_a_failure_an_interruption_and_a_later_run(
     monkeypatch.setattr(harness, "WORKS", {name: Work(run) for name, run in works.items()})
     saved, picture = tmp_path / "results.json", tmp_path / "results.svg"
     with pytest.raises(SystemExit):
-        harness.run_all(list(works), Plan(["jitney"], 1, 1, 1, 1), saved, picture)
+        harness.run_all(list(works), Plan(["jitney"], 1, 1, 1), saved, picture)
     output = capsys.readouterr()
     assert ("| second " in output.out, "ZeroDivisionError" in output.err) == (True, True)
     assert "does not keep up" in picture.read_text()
 
-    assert harness.run_all(["broken", "second"], Plan(["jitney"], 1, 2, 1, 1), saved, None) == ["broken"]
+    assert harness.run_all(["broken", "second"], Plan(["jitney"], 1, 2, 1), saved, None) == ["broken"]
     medians = {
         work: [each.median for each in result.figures.values()] for work, result in results_file.read(saved).items()
     }
@@ -116,7 +116,7 @@ def test_results_outlast_a_failure_an_interruption_and_a_later_run(
 def test_another_kind_of_file_is_not_overwritten(text: str, tmp_path: Path) -> None:
     (path := tmp_path / "results.json").write_text(text)
     with pytest.raises(JitneyError, match="name a new file"):
-        harness.run_all(["small-mlp"], Plan(["jitney"], 1, 1, 1, 1), path, None)
+        harness.run_all(["small-mlp"], Plan(["jitney"], 1, 1, 1), path, None)
     assert path.read_text() == text
 
 

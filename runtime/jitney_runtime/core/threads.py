@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import math
 import queue
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 IDLE_SECONDS = 2.0
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Threads:
@@ -51,12 +53,14 @@ class Threads:
         """For the event loop. Cancelling the future drops work that has not started."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
+        # A future keeps its error's traceback, which leads back to `task`. So `task` must let go of the future.
+        unsettled = [future]
 
         def task() -> None:
-            if not future.cancelled():
+            if not unsettled[0].cancelled():
                 outcome = _Outcome(work, *arguments)
                 with contextlib.suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(outcome.settle, future)
+                    loop.call_soon_threadsafe(outcome.settle, unsettled.pop())
 
         self.start(task)
         return future
@@ -106,6 +110,10 @@ def tune_interpreter() -> None:
     gc.set_threshold(50_000, 20, 20)
     # The loop gives up the GIL at every read, and waits this long for it while a thread decodes. The default is 5 ms.
     sys.setswitchinterval(0.001)
+    # Left alone, glibc comes to keep 64 MiB of freed bodies for each thread. Blocks over 4 MiB now go straight back.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 2**22)
+        mallopt(M_TRIM_THRESHOLD, 2**23)
 
 
 # For models' batches, loads and whatever else must not wait for other work.

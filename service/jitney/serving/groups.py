@@ -22,7 +22,7 @@ from jitney.serving.service import Service
 from jitney.telemetry.tracing import ASKS_FOR_TIMING
 from jitney_runtime.core.engine import Engine, Ticket
 from jitney_runtime.core.errors import JitneyError
-from jitney_runtime.core.request import Result, StackedAnswers
+from jitney_runtime.core.request import Result, Stack, StackedAnswers
 from jitney_runtime.core.stats import RequestCounts
 
 MAX_TEMPLATES = 8
@@ -164,7 +164,7 @@ class Group(Generic[C]):
                     break
                 flight = _Flight(self, engine, entry.requests, template, list(compress(callers, fits)), holding)
                 self._flights.append(flight)
-                flight.ticket = engine.submit(stack, flight.on_done)
+                flight.submit(stack)
             if stack.size == len(bodies):
                 return [], []
             others = [not each for each in fits]
@@ -174,8 +174,6 @@ class Group(Generic[C]):
 
 class _Flight(Generic[C]):
     """Those of a group's callers that were submitted as one stack."""
-
-    ticket: Ticket
 
     def __init__(
         self,
@@ -191,14 +189,19 @@ class _Flight(Generic[C]):
         self._callers: list[Any] = callers  # None for one that has left
         self._unanswered = len(callers)
         self._lease, self._holding = engine.lease(), holding
+        self._ticket: Ticket | None = None  # dropped at the end, since it refers back to this
+
+    def submit(self, stack: Stack) -> None:
+        ticket = self._engine.submit(stack, self._on_done)
+        self._ticket = ticket if self._unanswered else None
 
     def abandon(self, caller: C) -> None:
-        if caller in self._callers:
+        if self._ticket is not None and caller in self._callers:
             place = self._callers.index(caller)
-            self.ticket.cancel(place)
+            self._ticket.cancel(place)
             self._hand_over(place).abandon()
 
-    def on_done(self, places: Sequence[int], results: Sequence[Result]) -> None:
+    def _on_done(self, places: Sequence[int], results: Sequence[Result]) -> None:
         if not (isinstance(results, StackedAnswers) and self._answer_together(places, results)):
             for place, result in zip(places, results, strict=True):
                 if self._callers[place] is not None:
@@ -238,3 +241,4 @@ class _Flight(Generic[C]):
         if not self._unanswered:
             self._lease.release()
             self._holding.release()
+            self._ticket = None
