@@ -85,12 +85,13 @@ affinity: {}
 topologySpreadConstraints:
   - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
-# For the HTTP port.
+# For the HTTP port. Its path is settings.root-path, or else /.
 ingress:
   enabled: false
   className: ""
   host: ""
   tlsSecretName: ""
+  # These go over the chart's own, which give nginx the server's limits on a body and a run.
   annotations: {}
 networkPolicy:
   enabled: false

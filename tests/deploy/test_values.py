@@ -6,6 +6,7 @@ import tomllib
 import pytest
 import yaml
 
+from jitney.settings import Settings
 from tests.deploy.chart import CHART, container_of, pod_of, refusal, render, stored_values
 from tests.deploy.programs import run
 from tests.support.outside import ROOT
@@ -80,6 +81,7 @@ def test_a_null_value_works_or_is_refused_by_name(name):
         ({"workers": -1}, "/workers"),
         ({"workers": "many"}, "/workers"),
         ({"settings": {"port": 9000}}, "port"),
+        ({"settings": {"root-path": "ml"}}, "/settings/root-path"),
         ({"settings": {"drain_seconds": 1}}, "drain_seconds"),
         ({"settings": {"set": ["precision"]}}, "/settings/set"),
         ({"settings": {"set": [{"precision": "fp16"}]}}, "/settings/set"),
@@ -154,9 +156,37 @@ def test_a_gpu_brings_its_image_device_limit_and_toleration():
 
 @pytest.mark.parametrize(("resources", "is_told"), [({}, True), ({"limits": {"cpu": 4}}, False)])
 def test_the_server_is_told_its_threads_only_where_no_limit_says(resources, is_told):
-    objects = render({"resources": resources, "servingRuntime": {"enabled": True}})
-    for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
-        assert ("JITNEY_THREADS" in [variable["name"] for variable in container["env"]]) == is_told
+    variables = container_of(render({"resources": resources}))["env"]
+    assert ("JITNEY_THREADS" in [variable["name"] for variable in variables]) == is_told
+
+
+def test_the_serving_runtime_keeps_to_what_knative_allows_by_default():
+    """The rules are those of Knative's fieldmask.go and k8s_validation.go."""
+    values = {"servingRuntime": {"enabled": True}, "apiKeySecret": {"name": "keys"}, "env": {"A": "b"}}
+    spec = render(values)["ServingRuntime"]["spec"]
+    assert spec.keys() == {"supportedModelFormats", "protocolVersions", "containers", "volumes"}
+    (container,) = spec["containers"]
+    assert {source for each in container["env"] for source in each.get("valueFrom", ())} == {"secretKeyRef"}
+    assert container["readinessProbe"]["periodSeconds"] > 0
+    assert container["ports"] == [{"containerPort": 8080, "protocol": "TCP"}]
+    placed = render(values | {"gpu": {"count": 1}, "nodeSelector": {"a": "b"}})["ServingRuntime"]["spec"]
+    assert placed.keys() - spec.keys() == {"tolerations", "nodeSelector"}
+
+
+def test_the_ingress_follows_the_servers_limits_and_root_path():
+    def ingress(annotations, **values):
+        made = render({"ingress": {"enabled": True, "host": "a.example", "annotations": annotations}, **values})
+        given = made["Ingress"]["metadata"]["annotations"]
+        names = ("proxy-body-size", "proxy-read-timeout", "backend-protocol")
+        path = made["Ingress"]["spec"]["rules"][0]["http"]["paths"][0]["path"]
+        return path, *(given.get(f"nginx.ingress.kubernetes.io/{name}") for name in names)
+
+    defaults = Settings()
+    assert ingress({}) == ("/", str(defaults.max_body_bytes), f"{defaults.max_run_seconds + 30:g}", None)
+    settings = {"root-path": "/ml/", "max-body-bytes": 2**33, "max-run-seconds": 0.5}
+    assert ingress({}, settings=settings, tlsSecret={"name": "a"}) == ("/ml", str(2**33), "31", "HTTPS")
+    assert ingress({}, env={"JITNEY_MAX_BODY_BYTES": "5000"})[1] == "5000"
+    assert ingress({"nginx.ingress.kubernetes.io/proxy-body-size": "0"})[1] == "0"
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("hpa", "HorizontalPodAutoscaler"), ("keda", "ScaledObject")])

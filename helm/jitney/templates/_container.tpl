@@ -38,12 +38,15 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{- define "jitney.env" -}}
+{{- define "jitney.threads" -}}
 {{- /* With no limit, the server would start a thread for each of the node's cores. */}}
 {{- if and ((.Values.resources).requests).cpu (not ((.Values.resources).limits).cpu) }}
 - name: JITNEY_THREADS
   valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
 {{- end }}
+{{- end }}
+
+{{- define "jitney.env" -}}
 {{- /* It is missing from an older release's reused values, and 0 is not nothing. */}}
 {{- if not (kindIs "invalid" .Values.workers) }}
 - {name: JITNEY_WORKERS, value: {{ toString .Values.workers | toJson }}}

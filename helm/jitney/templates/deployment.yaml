@@ -65,6 +65,7 @@ spec:
             - {name: JITNEY_TLS_CERT_FILE, value: /secrets/tls.crt}
             - {name: JITNEY_TLS_KEY_FILE, value: /secrets/tls.key}
             {{- end }}
+            {{- include "jitney.threads" . | trim | nindent 12 }}
             {{- include "jitney.env" . | trim | nindent 12 }}
           {{- with .Values.envFrom }}
           envFrom: {{ toJson . }}

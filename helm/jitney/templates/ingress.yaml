@@ -1,12 +1,24 @@
 {{- if .Values.ingress.enabled }}
-{{- $host := required "ingress.enabled needs ingress.host" .Values.ingress.host -}}
+{{- $host := required "ingress.enabled needs ingress.host" .Values.ingress.host }}
+{{- $env := .Values.env | default dict }}
+{{- $root := get .Values.settings "root-path" | default (get $env "JITNEY_ROOT_PATH") | trimSuffix "/" }}
+{{- $bodyBytes := get .Values.settings "max-body-bytes" | default (get $env "JITNEY_MAX_BODY_BYTES") | default 67108864 }}
+{{- $runSeconds := get .Values.settings "max-run-seconds" | default (get $env "JITNEY_MAX_RUN_SECONDS") | default 300 }}
+{{- /* nginx would stop a body at 1 MB and a run at 60 s. Other controllers ignore these. */}}
+{{- $annotations := dict
+  "nginx.ingress.kubernetes.io/proxy-body-size" (int64 $bodyBytes | toString)
+  "nginx.ingress.kubernetes.io/proxy-read-timeout" (addf $runSeconds 30 | ceil | int64 | toString)
+  "nginx.org/client-max-body-size" (int64 $bodyBytes | toString)
+  "nginx.org/proxy-read-timeout" (addf $runSeconds 30 | ceil | int64 | printf "%ds")
+}}
+{{- if .Values.tlsSecret.name }}
+{{- $_ := set $annotations "nginx.ingress.kubernetes.io/backend-protocol" "HTTPS" }}
+{{- end -}}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "jitney.metadata" . | nindent 2 }}
-  {{- with .Values.ingress.annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
+  annotations: {{ mergeOverwrite $annotations .Values.ingress.annotations | toJson }}
 spec:
   {{- with .Values.ingress.className }}
   ingressClassName: {{ toJson . }}
@@ -20,7 +32,7 @@ spec:
     - host: {{ toJson $host }}
       http:
         paths:
-          - path: /
+          - path: {{ $root | default "/" | toJson }}
             pathType: Prefix
             backend:
               service:

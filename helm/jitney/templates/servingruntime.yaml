@@ -12,6 +12,7 @@ env:
   - name: JITNEY_API_KEY
     valueFrom: {secretKeyRef: {{ toJson .Values.apiKeySecret }}}
   {{- end }}
+  {{- /* KServe sets a CPU limit, which the threads follow. Knative would refuse a resourceFieldRef. */}}
   {{- include "jitney.env" . | trim | nindent 2 }}
 {{- with .Values.envFrom }}
 envFrom: {{ toJson . }}
@@ -20,7 +21,10 @@ ports:
   - {containerPort: 8080, protocol: TCP}
 readinessProbe:
   httpGet: {path: /v2/health/ready, port: 8080}
+  # Knative refuses a timeout without a period.
+  periodSeconds: 5
   timeoutSeconds: 3
+  failureThreshold: 3
 livenessProbe:
   httpGet: {path: /v2/health/live, port: 8080}
   timeoutSeconds: 5
@@ -43,7 +47,9 @@ spec:
   {{ $key }}: {{ toJson . }}
   {{- end }}
   {{- end }}
-  tolerations: {{ include "jitney.tolerations" . }}
+  {{- with include "jitney.tolerations" . | fromJsonArray }}
+  tolerations: {{ toJson . }}
+  {{- end }}
   containers:
     {{- /* KServe reads the container as a Go template, so double braces in a value must be quoted for it. */}}
     - {{- include "jitney.kserveContainer" . | replace "{{" "{{`{{`}}" | nindent 6 }}
