@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from jitney_runtime.core import breadcrumbs, family
+from jitney_runtime.core.streams import has_a_reader, relay_lines
 from jitney_runtime.core.threads import background
 from jitney_runtime.remote.channel import Channel, Peer
 
@@ -67,14 +68,17 @@ class Child:
             orders.seek(0)
             # The role is there for whoever reads `ps`.
             command = [sys.executable, "-P", "-m", "jitney_runtime.remote.child", role]
+            # Only the head writes to a reader's pipe, so no child waits for the reader or cuts into another's line.
+            out, err = (subprocess.PIPE if has_a_reader(each) else None for each in (1, 2))
+            inherited = [theirs.fileno(), crumbs_file, *descriptors]
             # The child inherits the mask, which shields it until it has come to ignore these.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, HEADS_SIGNALS)
             try:
-                self._process = subprocess.Popen(
-                    command, stdin=orders, pass_fds=[theirs.fileno(), crumbs_file, *descriptors]
-                )
+                self._process = subprocess.Popen(command, stdin=orders, stdout=out, stderr=err, pass_fds=inherited)
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        pipes = ((self._process.stdout, sys.stdout), (self._process.stderr, sys.stderr))
+        self._relays = [relay_lines(source, target) for source, target in pipes if source]
         self.pid = self._process.pid
         self.channel = Channel(ours, peer)
         self._started = time.monotonic()
@@ -85,6 +89,8 @@ class Child:
 
     def _wait(self) -> Death:
         status = self._process.wait()
+        for relay in self._relays:
+            relay.join(1)  # for its last words; a process that it started may keep the pipe open
         with self._crumbs:
             return Death(status, breadcrumbs.read_breadcrumbs(self._crumbs), time.monotonic() - self._started)
 

@@ -10,6 +10,7 @@ from jitney.cli.options import Models, read_settings, with_flags
 from jitney.server.family.sizing import count_fronts
 from jitney.settings import Settings
 from jitney.telemetry.logs import configure_logging
+from jitney.telemetry.outlets import drain_outlets, open_outlets
 from jitney_runtime.core import family
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 def serve(models: Models = None, **flags: Any) -> None:
     """Serve models over HTTP and gRPC. Each option can also be set in the environment: --port as JITNEY_PORT."""
     settings = read_settings(flags)
+    open_outlets()
     configure_logging()
     family.join(os.getpid())
     uvloop.run(_serve(models or [], settings))
@@ -37,6 +39,6 @@ async def _serve(models: list[str], settings: Settings) -> None:
     log.info("stopped")
     if not served:
         print("jitney: no model could be loaded", file=sys.stderr)
-    sys.stdout.flush()
+    drain_outlets()
     # A thread may still be inside onnxruntime, where the interpreter's own shutdown would abort the process.
     os._exit(0 if served else 1)

@@ -121,6 +121,7 @@ def _processes(used: ProcessFigures) -> Iterator[Metric]:
     yield CounterMetricFamily("process_cpu_seconds", "CPU time of all processes.", used.cpu_seconds)
     yield GaugeMetricFamily("process_open_fds", "Open descriptors of all processes.", used.open_fds)
     yield GaugeMetricFamily("process_max_fds", "Most open descriptors of one process.", used.max_fds)
+    yield CounterMetricFamily("jitney_log_lines_dropped", "Lines of output that nobody read.", used.dropped_lines)
 
 
 def _deaths(figures: Figures) -> Metric:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
+from jitney.telemetry.outlets import dropped_lines
 from jitney_runtime.core import family
 
 
@@ -16,6 +17,7 @@ class ProcessFigures(NamedTuple):
     open_fds: int
     max_fds: int  # for each process
     start_time: float
+    dropped_lines: int
 
 
 class ProcessMeter:
@@ -37,4 +39,4 @@ class ProcessMeter:
                 resident, virtual, open_fds = resident + memory.rss, virtual + memory.vms, open_fds + member.num_fds()
         cpu_seconds = round(self._of_the_dead + sum(self._cpu_seconds.values()), 6)
         most_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        return ProcessFigures(cpu_seconds, resident, virtual, open_fds, most_fds, members[0].create_time())
+        return ProcessFigures(cpu_seconds, resident, virtual, open_fds, most_fds, members[0].create_time(), dropped_lines())
