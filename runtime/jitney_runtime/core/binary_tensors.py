@@ -2,6 +2,7 @@
 
 import base64
 import math
+import string
 import struct
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Datatype
 from jitney_runtime.core.errors import InvalidRequestError, quote
 
 _LENGTH = struct.Struct("<I")
+_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
 def read_bytes(data: memoryview, datatype: Datatype, shape: Sequence[int]) -> Array:
@@ -39,9 +41,9 @@ def read_base64(text: str) -> bytes:
     """Either alphabet, with or without padding, line breaks or a data: prefix."""
     if text[:5].lower() == "data:":
         text = text.partition(",")[2]
-    digits = "".join(text.split()).rstrip("=")
     try:
-        return base64.b64decode(digits.replace("-", "+").replace("_", "/") + "=" * (-len(digits) % 4), validate=True)
+        digits = text.encode("ascii").translate(_STANDARD_ALPHABET, string.whitespace.encode()).rstrip(b"=")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except ValueError as error:
         raise InvalidRequestError(f"{quote(text)} is not base64") from error
 

@@ -38,7 +38,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
         async for chunk in request.stream():
             if len(body := body + chunk) > MAX_BODY_BYTES:
                 raise TooLargeError(f"this route's body is limited to {MAX_BODY_BYTES} bytes")
-        return read_envelope(body.strip() or b"{}", msgspec.json.Decoder(kind), service.settings.max_json_depth)
+        return read_envelope(body.strip() or b"{}", msgspec.json.Decoder(kind), service.settings)
 
     async def admin_parameters(request: Request) -> dict[str, object]:
         with counting_refusals(request):

@@ -32,7 +32,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return {name: versions.stable for name, versions in service.repository.models.items()}
 
     def model_for(task: str, body: bytes) -> Target:
-        named = read_envelope(body, _NAME_DECODER, service.settings.max_json_depth).model
+        named = read_envelope(body, _NAME_DECODER, service.settings).model
         entries = stable_entries()
         if named:
             # People write a Hugging Face model's name with its owner's.

@@ -33,7 +33,7 @@ class EmbeddingsRequest(Struct):
 
 
 _DECODER = msgspec.json.Decoder(EmbeddingsRequest)
-_starts_one_item = re.compile(rb'"|\[\s*[-0-9]').match
+_starts_one_item = re.compile(rb'"|\[[ \t\r\n]*+[-0-9]').match
 
 
 class EmbeddingsDecoder:
@@ -44,11 +44,11 @@ class EmbeddingsDecoder:
         self._name, self._settings = description.name, settings
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
-        envelope = read_envelope(body, _DECODER, self._settings.max_json_depth)
+        envelope = read_envelope(body, _DECODER, self._settings)
         options = Options(dimensions=envelope.dimensions)
         self._head.check(options)
         tokens = self._tokens(envelope.input, envelope.truncate)
-        request = Request(each_item(tokens, self._reader.tensors), for_task=True)
+        request = Request(each_item(tokens, self._tensors), for_task=True)
         count, as_base64 = sum(len(each.ids) for each in tokens), envelope.encoding_format == "base64"
 
         def document(answers: Sequence[Tensors]) -> dict[str, Any]:
@@ -66,6 +66,10 @@ class EmbeddingsDecoder:
 
         return JsonExchange(request, document)
 
+    def _tensors(self, tokens: Tokens) -> Tensors:
+        # From a list, an id that does not fit the input's type is an error. From a buffer it would be wrapped.
+        return self._reader.tensors(Tokens(list(tokens.ids), tokens.types))
+
     def _tokens(self, given: msgspec.Raw, truncate: bool | None) -> list[Tokens]:
         items = [given] if _starts_one_item(given) else read_items(given, "input", self._settings.max_instances)
         if not items:
@@ -81,4 +85,4 @@ def _token_ids(item: msgspec.Raw) -> Tokens:
     ids = read_nested(item, BY_NAME["INT64"])
     if ids.ndim != 1 or ids.min(initial=0) < 0:
         raise InvalidRequestError("token ids are a flat list of whole numbers from 0")
-    return Tokens(ids.tolist())
+    return Tokens(ids.data)  # with no object for each, until they are known to be few enough

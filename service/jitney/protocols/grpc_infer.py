@@ -1,14 +1,16 @@
 """gRPC's infer request and response as a wire format. The checks and the messages are those of the REST form."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
-from google.protobuf.message import DecodeError
 
+from jitney.protocols.grpc_parts import parse as parse
+from jitney.protocols.grpc_parts import parse_contents, parse_request
 from jitney.protocols.json_body import structure_error
-from jitney.protocols.json_tensors import PIECE_VALUES, check_count
+from jitney.protocols.json_tensors import check_count
 from jitney.protocols.oip import Exchange
 from jitney.protocols.oip_reply import ReplyForm
 from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
@@ -33,35 +35,30 @@ _CONTENTS: dict[str, tuple[str, type]] = {
 }
 
 
-def parse(kind: Any, data: bytes) -> Any:
-    try:
-        return kind.FromString(data)
-    except DecodeError as error:
-        raise InvalidRequestError("the message is not valid protobuf for this call") from error
-
-
 class GrpcDecoder:
     is_slow = False
 
     def __init__(self, description: Description, settings: Settings) -> None:
         self._description = description
+        self._max_strings = settings.max_strings
 
     def decode(self, body: bytes, headers: Headers) -> "_Exchange":
-        message, signature = parse(messages.InferRequest, body), self._description.signature
+        (message, raw, unparsed), signature = parse_request(body), self._description.signature
         if len(message.inputs) > 2 * len(signature.inputs) + 8 or len(message.outputs) > 2 * len(signature.outputs) + 8:
             raise InvalidRequestError("the request names more tensors than the model has")
-        envelope, raw = _envelope(message), message.raw_input_contents
+        envelope = _envelope(message)
         if raw and len(raw) != len(message.inputs):
             raise InvalidRequestError(f"there are {len(message.inputs)} inputs, and {len(raw)} raw_input_contents")
 
         def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
+            contents = [message.inputs[position].contents] if unparsed is None else parse_contents(unparsed[position])
             if not raw:
-                return _read_contents(message.inputs[position].contents, datatype, tensor.shape)
-            if message.inputs[position].contents.ByteSize():
+                return _read_contents(contents, datatype, tensor.shape, len(body))
+            if any(each.ByteSize() for each in contents):
                 raise InvalidRequestError("contents cannot be mixed with raw_input_contents")
             return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
 
-        request = scheduled([read_inputs(envelope, signature, values)], envelope.parameters)
+        request = scheduled([read_inputs(envelope, signature, values, self._max_strings)], envelope.parameters)
         return _Exchange(request, message.id or None, ReplyForm(envelope, self._description))
 
 
@@ -92,20 +89,28 @@ def _parameters(message: Any) -> dict[str, Any] | None:
     return {key: getattr(value, field) for key, value in given if (field := value.WhichOneof("choice"))} or None
 
 
-def _read_contents(contents: Any, datatype: Datatype, shape: tuple[int, ...]) -> Array:
+def _read_contents(pieces: Iterable[Any], datatype: Datatype, shape: tuple[int, ...], message_bytes: int) -> Array:
     if datatype.name not in _CONTENTS:
         raise InvalidRequestError(f"{datatype.name} can be sent only in raw_input_contents")
     field, dtype = _CONTENTS[datatype.name]
-    if others := [each.name for each, _ in contents.ListFields() if each.name != field]:
-        raise InvalidRequestError(f"{datatype.name} goes in {field}, not in {others[0]}")
-    values = getattr(contents, field)
-    check_count(len(values), shape)
-    if datatype is BYTES:
-        return np.array([read_text(memoryview(each), at) for at, each in enumerate(values)], object).reshape(shape)
-    wide: Array = np.empty(len(values), dtype)
-    for start in range(0, len(values), PIECE_VALUES):  # each piece holds the GIL
-        wide[start : start + PIECE_VALUES] = values[start : start + PIECE_VALUES]
-    array = wide.astype(datatype.dtype, copy=False)
-    if array is not wide and (wrapped := array != wide).any():
-        raise InvalidRequestError(f"{wide[wrapped][0]} is out of range for {datatype.name}")
-    return array.reshape(shape)
+    # A value takes a byte at least, so nothing is allocated from a claim that the message cannot meet.
+    count, found = math.prod(shape), 0
+    flat = np.empty(count if count <= message_bytes else 0, datatype.dtype)
+    for contents in pieces:
+        if found > count:
+            raise InvalidRequestError(f"shape {list(shape)} needs {count} values, got at least {found}")
+        if others := [each.name for each, _ in contents.ListFields() if each.name != field]:
+            raise InvalidRequestError(f"{datatype.name} goes in {field}, not in {others[0]}")
+        values = getattr(contents, field)
+        start, found = found, found + len(values)
+        if found > flat.size:
+            continue
+        if datatype is BYTES:
+            flat[start:found] = [read_text(memoryview(each), at) for at, each in enumerate(values, start)]
+            continue
+        wide: Array = np.array(values[:], dtype)
+        flat[start:found] = wide
+        if wide.dtype != flat.dtype and (wrapped := flat[start:found] != wide).any():
+            raise InvalidRequestError(f"{wide[wrapped][0]} is out of range for {datatype.name}")
+    check_count(found, shape)
+    return flat.reshape(shape)

@@ -53,7 +53,7 @@ class Items(Protocol):
 
 class _Texts:
     is_slow, parameters, read_files, not_as_columns = True, ("truncate",), None, None
-    starts = re.compile(rb'(\[\s*)?"').match
+    starts = re.compile(rb'(\[[ \t\r\n]*+)?"').match
 
     def __init__(self, reader: TextReader, description: Description, settings: Settings) -> None:
         self._reader = reader
@@ -65,7 +65,7 @@ class _Texts:
 
 class _Pictures:
     is_slow, parameters, not_as_columns = True, (), None
-    starts = re.compile(rb'(\{\s*"[^"]*"\s*:\s*){0,2}"').match
+    starts = re.compile(rb'(\{[ \t\r\n]*+"[^"]*+"[ \t\r\n]*+:[ \t\r\n]*+){0,2}"').match
 
     def __init__(self, reader: PictureReader, description: Description, settings: Settings) -> None:
         self.read_files = partial(reader.read, max_megapixels=settings.max_picture_megapixels)
@@ -124,7 +124,7 @@ def _picture(item: msgspec.Raw) -> bytes:
         (value,) = value.values()
     if not isinstance(value, str):
         raise InvalidRequestError('expected a picture, as {"b64": ...}')
-    if re.match("[a-zA-Z]+://", value):
+    if re.match("[a-zA-Z]{1,32}://", value):
         raise InvalidRequestError(
             f"{quote(value)} is an address, and the server fetches nothing; send the picture itself"
         )

@@ -1,9 +1,11 @@
 """A tensor's values as JSON text. No value is ever wrapped, truncated or turned into infinity."""
 
 import contextlib
+import json
 import math
+import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -11,14 +13,16 @@ import numpy as np
 import orjson
 
 from jitney.protocols.json_floats import FloatReader
+from jitney.protocols.json_outline import PIECE_BYTES, between_commas, outline_of
 from jitney_runtime.core.binary_tensors import read_base64, read_text
 from jitney_runtime.core.datatypes import BF16, BOOL, BY_NAME, BYTES, DATATYPES, Array, Datatype
 from jitney_runtime.core.errors import InvalidRequestError, shorten
 
 # The JSON libraries hold the GIL. Working in pieces lets the event loop run in between, and bounds the Python objects.
-PIECE_BYTES = 2**18
 PIECE_VALUES = 2**15
 MAX_RANK = 32
+# An empty tensor's other axes cost its sender little, yet a model may allocate by them.
+MAX_EMPTY_EXTENT = 2**24
 MAX_OPENING_BYTES = 256
 
 # Reads the values between two offsets of a text. It gives None for anything unusual, right or wrong.
@@ -28,6 +32,7 @@ _NON_FINITE = {"nan": math.nan, "infinity": math.inf, "-infinity": -math.inf}
 _NOT_FOR_ORJSON = {BYTES.dtype, BF16.dtype}
 _N = ord("n")  # a search for a number is quicker than one for bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
+_has_list_in_object = re.compile(rb":\s*+\[").search
 _STRUCT_CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 _STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
 # The decoder refuses a value of the wrong kind, and `struct` one that is out of range.
@@ -46,15 +51,21 @@ _FLAT_READERS: dict[Datatype, tuple[Callable[[Any], Any], str]] = {
 def read_values(text: msgspec.Raw, datatype: Datatype, shape: Sequence[int]) -> Array:
     """`text` is flat, or nested as `shape` is. Nothing is allocated until the values are known to be there."""
     data = bytes(text)
+    return _read(data, outline_of(data), datatype, shape, takes_base64=False)
+
+
+def _read(data: bytes, outline: bytes, datatype: Datatype, shape: Sequence[int], takes_base64: bool) -> Array:
     if (reader := plain_reader(data[:MAX_OPENING_BYTES], datatype, shape)) and (
         array := reader(data, 0, len(data))
     ) is not None:
         return array
-    if datatype is BYTES:
-        return _read_strings(data, shape)
-    flat = _flattened(data, shape)
-    pieces = [_read_piece(piece, datatype) for piece in _pieces(flat)] if all(shape) else [np.empty(0, datatype.dtype)]
-    return np.concatenate(pieces).reshape(shape)
+    _check_structure(outline, shape)
+    flat, done = np.empty(math.prod(shape), datatype.dtype), 0
+    for piece in between_commas(outline) if flat.size else ():
+        values = _read_piece(data[piece], outline[piece], datatype, takes_base64)
+        flat[done : done + values.size] = values
+        done += values.size
+    return flat.reshape(shape)
 
 
 def plain_reader(opening: bytes, datatype: Datatype, shape: Sequence[int]) -> PlainReader | None:
@@ -74,36 +85,36 @@ def plain_reader(opening: bytes, datatype: Datatype, shape: Sequence[int]) -> Pl
 
 def read_nested(text: msgspec.Raw, datatype: Datatype) -> Array:
     """Values whose shape is given only by how they are nested. An element of BYTES may be {"b64": ...}."""
-    if datatype is BYTES:
-        values, shape = _unnested(bytes(text), None)
-        texts = [read_text(memoryview(read_base64(each["b64"]))) if _is_base64(each) else each for each in values]
-        return convert_values(texts, BYTES).reshape(_checked_rank(shape))
-    return read_values(text, datatype, _checked_rank(_shape_of(bytes(text))))
+    data = bytes(text)
+    outline = outline_of(data)
+    shape = _shape_of(outline)
+    check_extent(shape)
+    return _read(data, outline, datatype, shape, takes_base64=datatype is BYTES)
 
 
 def _is_base64(value: Any) -> bool:
     return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
 
 
-def _checked_rank(shape: list[int]) -> list[int]:
-    if len(shape) >= MAX_RANK:
-        raise InvalidRequestError(f"the lists are nested {len(shape)} deep, and the limit is {MAX_RANK - 1}")
-    return shape
+def _has_values(outline: bytes) -> bool:
+    return bool(outline[:MAX_OPENING_BYTES].strip(b"[], \t\r\n") or outline.translate(None, b"[], \t\r\n"))
 
 
-def _shape_of(text: bytes) -> list[int]:
+def _shape_of(outline: bytes) -> list[int]:
     """Read from the first list at each depth, and then compared with the whole."""
-    structure = text.translate(None, _NOT_STRUCTURE)
+    structure = outline.translate(None, _NOT_STRUCTURE)
     depth = len(structure) - len(structure.lstrip(b"["))
+    if depth >= MAX_RANK:
+        raise InvalidRequestError(f"the lists are nested {depth} deep, and the limit is {MAX_RANK - 1}")
     shape: list[int] = []
     inner = 0
     for level in range(1, depth + 1):
         length = structure.find(b"]" * level) + level - (depth - level)
         shape.insert(0, max(1, (length - 1) // (inner + 1)))
-        inner = max(length, 0)  # brackets within a string need not close
+        inner = max(length, 0)
     if math.prod(shape) > len(structure) + 1 or structure != _structure_of(shape):
         raise _ragged(None)
-    return shape if text.translate(None, b"[], \t\r\n") or shape[-1:] != [1] else [*shape[:-1], 0]
+    return shape if _has_values(outline) or shape[-1:] != [1] else [*shape[:-1], 0]
 
 
 def write_nested(array: Array) -> Any:
@@ -112,19 +123,34 @@ def write_nested(array: Array) -> Any:
         return orjson.Fragment(write_values(array))
     if array.ndim == 0:
         return orjson.Fragment(write_values(array)[1:-1])
-    if array.size > PIECE_VALUES or array.dtype in _NOT_FOR_ORJSON or not array.size:
+    row_size = math.prod(max(size, 1) for size in array.shape[1:])
+    if row_size > PIECE_VALUES:
         return [write_nested(part) for part in array]
-    return orjson.Fragment(_write_piece(np.ascontiguousarray(array)))
+    rows = PIECE_VALUES // row_size
+    if len(array) <= rows:
+        return orjson.Fragment(_write_rows(array))
+    return orjson.Fragment(_joined([_write_rows(array[start : start + rows]) for start in range(0, len(array), rows)]))
+
+
+def _write_rows(array: Array) -> bytes:
+    if array.dtype == BYTES.dtype or not array.size:
+        return orjson.dumps(array.tolist())
+    return _write_piece(np.ascontiguousarray(array, np.float32 if array.dtype == BF16.dtype else None))
 
 
 def write_values(array: Array) -> bytes:
     """A flat list. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
     flat = array.ravel()
-    if flat.dtype in _NOT_FOR_ORJSON:
-        return orjson.dumps(flat.tolist()) if flat.dtype == BYTES.dtype else write_values(flat.astype(np.float32))
+    write = _write_rows if flat.dtype in _NOT_FOR_ORJSON else _write_piece
     if flat.size <= PIECE_VALUES:
-        return _write_piece(flat)
-    pieces = [_write_piece(flat[start : start + PIECE_VALUES])[1:-1] for start in range(0, flat.size, PIECE_VALUES)]
+        return write(flat)
+    return _joined([write(flat[start : start + PIECE_VALUES]) for start in range(0, flat.size, PIECE_VALUES)])
+
+
+def _joined(pieces: list[bytes]) -> bytes:
+    """Lists as one list."""
+    for place, piece in enumerate(pieces):
+        pieces[place] = piece[1:-1]
     pieces[0], pieces[-1] = b"[" + pieces[0], pieces[-1] + b"]"
     return b",".join(pieces)  # unlike formatting, a large join lets go of the GIL
 
@@ -149,16 +175,14 @@ def _pack_plain(text: bytes, datatype: Datatype, count: int | None = None) -> by
         return None
 
 
-def _flattened(text: bytes, shape: Sequence[int]) -> bytes:
-    """The values between commas, once their number and nesting are known to match `shape`."""
-    structure = text.translate(None, _NOT_STRUCTURE)
-    flat = text.translate(None, b"[]")
-    found = structure.count(b",") + 1 if flat.strip(b", \t\r\n") else 0
+def _check_structure(outline: bytes, shape: Sequence[int]) -> None:
+    """That the values' number and nesting match `shape`."""
+    structure = outline.translate(None, _NOT_STRUCTURE)
+    found = structure.count(b",") + 1 if _has_values(outline) else 0
     check_count(found, shape)
     depth = len(structure) - len(structure.lstrip(b"["))
     if found and (depth or shape) and structure != _structure_of(_nesting(shape, depth)):
         raise _ragged(shape)
-    return flat
 
 
 def _nesting(shape: Sequence[int], depth: int) -> list[int]:
@@ -180,32 +204,52 @@ def check_count(found: int, shape: Sequence[int]) -> None:
         raise InvalidRequestError(f"shape {list(shape)} needs {math.prod(shape)} values, got {found}")
 
 
+def check_extent(shape: Sequence[int]) -> None:
+    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
+        raise InvalidRequestError(f"shape {list(shape)} is empty, yet spans over {MAX_EMPTY_EXTENT} positions")
+
+
 def _ragged(shape: Sequence[int] | None) -> InvalidRequestError:
     if shape is None:
         return InvalidRequestError("the lists at one depth must all have one length")
     return InvalidRequestError(f"the data must be a flat list, or lists nested evenly as shape {list(shape)} says")
 
 
-def _pieces(flat: bytes) -> Iterator[bytes]:
-    start = 0
-    while start <= len(flat):
-        stop = flat.find(b",", start + PIECE_BYTES)
-        stop = len(flat) if stop < 0 else stop
-        yield b"[%s]" % flat[start:stop]
-        start = stop + 1
-
-
-def _read_piece(text: bytes, datatype: Datatype) -> Array:
+def _read_piece(data: bytes, outline: bytes, datatype: Datatype, takes_base64: bool) -> Array:
+    """Values between commas, with whatever brackets of the nesting fall among them."""
+    if b":" in outline and _has_list_in_object(outline):
+        raise InvalidRequestError(f"the data holds an object, which is not a {datatype.name}")
+    text = b"[%s]" % _without_brackets(data, outline)
     if (packed := _pack_plain(text, datatype)) is not None:
         array = np.frombuffer(packed, datatype.dtype)
     else:
         try:
-            array = convert_values(msgspec.json.decode(text), datatype)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            # Only Python's own reader takes the bare words that its writer makes.
+            has_words = b"NaN" in outline or b"Infinity" in outline
+            values = json.loads(text.decode(), parse_float=_finite) if has_words else msgspec.json.decode(text)
+        except (msgspec.DecodeError, ValueError) as error:
             raise InvalidRequestError(f"the data holds something that is not a {datatype.name}: {error}") from error
-    if array.size != text.count(b",") + 1:
+        if takes_base64 and b"{" in outline:
+            values = [read_text(memoryview(read_base64(each["b64"]))) if _is_base64(each) else each for each in values]
+        array = convert_values(values, datatype)
+    if array.size != outline.count(b",") + 1:
         raise InvalidRequestError("the data holds an empty list in place of a value")
     return array
+
+
+def _without_brackets(data: bytes, outline: bytes) -> bytes:
+    """Those within strings stay."""
+    flat = data.translate(None, b"[]")
+    if b'"' not in outline or len(flat) == len(outline.translate(None, b"[]")):
+        return flat
+    marks = np.frombuffer(outline, np.uint8)
+    return bytes(np.frombuffer(data, np.uint8)[(marks != ord("[")) & (marks != ord("]"))].tobytes())
+
+
+def _finite(number: str) -> float:
+    if math.isinf(value := float(number)):
+        raise ValueError(f"{shorten(number)} is out of range")
+    return value
 
 
 def convert_values(values: Sequence[Any], datatype: Datatype) -> Array:
@@ -225,9 +269,8 @@ def _convert(value: Any, datatype: Datatype) -> Any:
     kind = type(value)
     if (datatype is BOOL and kind is bool) or (datatype is BYTES and kind is str):
         return value
-    word = value["bare"] if kind is dict and value.keys() == {"bare"} else value
-    if datatype.is_float and isinstance(word, str) and word.lower() in _NON_FINITE:
-        return _NON_FINITE[word.lower()]
+    if datatype.is_float and kind is str and len(value) < 10 and value.lower() in _NON_FINITE:
+        return _NON_FINITE[value.lower()]
     if datatype.is_float and kind in (int, float):
         with contextlib.suppress(OverflowError):
             return float(value)
@@ -239,28 +282,5 @@ def _convert(value: Any, datatype: Datatype) -> Any:
         raise InvalidRequestError(
             f"{shorten(str(value))} is out of range for {datatype.name} ({limits.min} to {limits.max})"
         )
-    shown = str(word) if word is not value else msgspec.json.encode(value).decode()
+    shown = json.dumps(value) if kind is float and not math.isfinite(value) else msgspec.json.encode(value).decode()
     raise InvalidRequestError(f"{shorten(shown)} is not a valid {datatype.name}")
-
-
-def _read_strings(text: bytes, shape: Sequence[int]) -> Array:
-    values, sizes = _unnested(text, shape)
-    check_count(len(values), shape)
-    if values and (sizes or shape) and sizes != _nesting(shape, len(sizes)):
-        raise _ragged(shape)
-    return convert_values(values, BYTES).reshape(shape)
-
-
-def _unnested(text: bytes, shape: Sequence[int] | None) -> tuple[list[Any], list[int]]:
-    """The values, and the sizes of the lists that held them."""
-    try:
-        level = [msgspec.json.decode(text)]
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InvalidRequestError(f"the data is not text in UTF-8: {error}") from error
-    sizes = []
-    while level and type(level[0]) is list:
-        sizes.append(len(level[0]))
-        if any(type(each) is not list or len(each) != sizes[-1] for each in level):
-            raise _ragged(shape)
-        level = [value for each in level for value in each]
-    return level, sizes

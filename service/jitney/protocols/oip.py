@@ -31,7 +31,7 @@ class OipDecoder:
 
     def __init__(self, description: Description, settings: Settings) -> None:
         self._description = description
-        self._max_depth = settings.max_json_depth
+        self._settings = settings
         self._remembered: dict[tuple[bytes, bytes], _Remembered] = {}
 
     def decode(self, body: bytes, headers: Headers) -> "Exchange":
@@ -45,7 +45,7 @@ class OipDecoder:
             if array is not None:
                 return Exchange(Request([{known.name: array}]), None, known.reply_form)
 
-        envelope, request = read_request(body, json_length, self._description, self._max_depth)
+        envelope, request = read_request(body, json_length, self._description, self._settings)
         reply_form = ReplyForm(envelope, self._description)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:

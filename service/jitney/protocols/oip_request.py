@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from jitney.protocols.json_body import read_json, structure_error
-from jitney.protocols.json_tensors import MAX_RANK, read_values
+from jitney.protocols.json_body import check_strings, read_json, shown, structure_error
+from jitney.protocols.json_tensors import MAX_RANK, check_extent, read_values
+from jitney.settings import Settings
 from jitney_runtime.core.binary_tensors import read_bytes, read_text
 from jitney_runtime.core.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
 from jitney_runtime.core.description import Description
@@ -19,10 +20,13 @@ from jitney_runtime.core.request import Request
 from jitney_runtime.core.signature import VARIABLE, Signature
 
 JSON_LENGTH = b"inference-header-content-length"
-# An empty tensor's other axes cost its sender nothing, yet a model may allocate by them.
-MAX_EMPTY_EXTENT = 2**24
+# The depth of a tensor's parameters.
+ENVELOPE_DEPTH = 4
+# Up to this size, even a body that is all one shape is cheap to build.
+SHORT_JSON_BYTES = 2**18
 
 Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Shape = Annotated[tuple[Natural, ...], Meta(max_length=MAX_RANK)]
 _ABSENT = msgspec.Raw()
 
 
@@ -33,7 +37,7 @@ class InputParameters(Struct, gc=False):
 
 class InputTensor(Struct, gc=False):
     name: str
-    shape: Annotated[tuple[Natural, ...], Meta(max_length=MAX_RANK)]
+    shape: Shape
     datatype: Annotated[str, Meta(extra_json_schema={"enum": list(BY_NAME)})]
     data: Annotated[
         msgspec.Raw, Meta(description="Row-major; flat or nested.", extra_json_schema={"type": "array", "items": {}})
@@ -71,16 +75,35 @@ class InferRequest(Struct, gc=False):
     parameters: RequestParameters | None = None
 
 
+class _TensorInLongJson(InputTensor):
+    """msgspec would build a shape of millions before it checked the length."""
+
+    shape: msgspec.Raw  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        text = bytes(self.shape)
+        try:
+            self.shape = _SHAPE_DECODER.decode(text if text.count(b",") < MAX_RANK else b"")
+        except msgspec.DecodeError:
+            raise _shape_error(quote(self.name), self.shape) from None
+
+
+class _LongRequest(InferRequest):
+    inputs: list[_TensorInLongJson]  # type: ignore[assignment]
+
+
 class _LooseInputs(Struct):
     inputs: list[dict[str, msgspec.Raw]]
 
 
 _DECODER = msgspec.json.Decoder(InferRequest)
+_LONG_DECODER: msgspec.json.Decoder[InferRequest] = msgspec.json.Decoder(_LongRequest)
+_SHAPE_DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Shape)
 _LOOSE_DECODER = msgspec.json.Decoder(_LooseInputs)
 
 
 def read_request(
-    body: bytes, json_length: bytes | None, description: Description, max_depth: int
+    body: bytes, json_length: bytes | None, description: Description, settings: Settings
 ) -> tuple[InferRequest, Request]:
     """`json_length` is the Inference-Header-Content-Length header."""
     binary = memoryview(b"")
@@ -92,9 +115,11 @@ def read_request(
             )
         body, binary = body[:length], memoryview(body)[length:]
     try:
-        envelope = read_json(body, _DECODER, max_depth)
+        envelope = read_json(
+            body, _LONG_DECODER if len(body) > SHORT_JSON_BYTES else _DECODER, settings, ENVELOPE_DEPTH
+        )
     except msgspec.ValidationError as error:
-        raise _explain(error, body, max_depth) from error
+        raise _explain(error, body, settings) from error
 
     def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
         nonlocal binary
@@ -112,17 +137,21 @@ def read_request(
         own, binary = binary[:size], binary[size:]
         return read_bytes(own, datatype, tensor.shape)
 
-    inputs = read_inputs(envelope, description.signature, values)
+    inputs = read_inputs(envelope, description.signature, values, settings.max_strings)
     if binary:
         raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
     return envelope, scheduled([inputs], envelope.parameters)
 
 
 def read_inputs(
-    envelope: InferRequest, signature: Signature, values: Callable[[int, InputTensor, Datatype], Array]
+    envelope: InferRequest,
+    signature: Signature,
+    values: Callable[[int, InputTensor, Datatype], Array],
+    max_strings: int,
 ) -> Tensors:
     """`values` reads one tensor's data, wherever the transport keeps it."""
     inputs: Tensors = {}
+    strings = 0
     for position, tensor in enumerate(envelope.inputs):
         datatype, shape = signature.input(tensor.name).datatype, tensor.shape
         try:
@@ -130,13 +159,14 @@ def read_inputs(
                 raise InvalidRequestError("it is given twice")
             if tensor.datatype != datatype.name and tensor.datatype.upper() != datatype.name:
                 raise InvalidRequestError(f"the model takes {datatype.name}, got {shorten(tensor.datatype)}")
-            if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
-                raise InvalidRequestError(f"shape {list(shape)} is empty, yet spans over {MAX_EMPTY_EXTENT} positions")
+            check_extent(shape)
+            if datatype is BYTES:
+                check_strings(strings := strings + math.prod(shape), max_strings)
             if tensor.parameters is not None and tensor.parameters.shared_memory_region is not None:
                 raise InvalidRequestError("shared memory is not supported; send the data in the body")
             inputs[tensor.name] = values(position, tensor, datatype)
         except InvalidRequestError as error:
-            raise InvalidRequestError(f"input {quote(tensor.name)}: {error}") from None
+            raise type(error)(f"input {quote(tensor.name)}: {error}") from None
     return inputs
 
 
@@ -182,19 +212,22 @@ def _read_raw(body: memoryview, description: Description) -> Tensors:
         raise InvalidRequestError(f"input {quote(spec.name)}: {error}") from None
 
 
-def _explain(error: msgspec.ValidationError, body: bytes, max_depth: int) -> InvalidRequestError:
+def _explain(error: msgspec.ValidationError, body: bytes, settings: Settings) -> InvalidRequestError:
     """msgspec says where by position; say which input, and what it held."""
     place = re.search(r"`\$\.inputs\[(\d+)\]\.?(\w*)[^`]*`$", str(error))
     if place is None:
         return structure_error(error)
     try:
-        fields: dict[str, Any] = read_json(body, _LOOSE_DECODER, max_depth).inputs[int(place[1])]
+        fields: dict[str, Any] = read_json(body, _LOOSE_DECODER, settings, ENVELOPE_DEPTH).inputs[int(place[1])]
     except (msgspec.ValidationError, IndexError):
         return structure_error(error)
-    shown = {key: shorten(bytes(raw)[:400].decode(errors="replace")) for key, raw in fields.items()}
-    name = shown.get("name", f"number {place[1]}")
+    name = shown(fields["name"]) if "name" in fields else f"number {place[1]}"
     if place[2] == "shape":
-        return InvalidRequestError(
-            f"input {name}: a shape lists up to {MAX_RANK} sizes, each a whole number from 0; got {shown['shape']}"
-        )
+        return _shape_error(name, fields["shape"])
     return InvalidRequestError(f"input {name}: {error}")
+
+
+def _shape_error(name: str, shape: msgspec.Raw) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"input {name}: a shape lists up to {MAX_RANK} sizes, each a whole number from 0; got {shown(shape)}"
+    )

@@ -45,7 +45,7 @@ class PredictRequest(Struct):
 
 
 _DECODER = msgspec.json.Decoder(PredictRequest)
-_is_json = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[|$)").match
+_is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
 
 
 class PredictDecoder:
@@ -73,7 +73,7 @@ class PredictDecoder:
             parameters = _merged(None, named | form)
             return self._for_task(kind.read_files(files), parameters, "predictions")
 
-        envelope = read_envelope(body, _DECODER, self._settings.max_json_depth)
+        envelope = read_envelope(body, _DECODER, self._settings)
         parameters = _merged(envelope.parameters, named)
         if bool(len(envelope.instances)) == bool(len(envelope.inputs)):
             raise InvalidRequestError("the body needs either `instances`, for rows, or `inputs`, for columns")
@@ -112,7 +112,7 @@ class PredictDecoder:
             if len(record) != 1:
                 return []
             column = record[0] if opens_with(record[0], b"[") else column
-        opening = re.match(rb"\[\s*", column)
+        opening = re.match(rb"\[[ \t\r\n]*+", column)
         if not kind.starts(memoryview(column)[opening.end() if opening else 0 :]):
             return []
         return read_items(column, "inputs", self._settings.max_instances) if opening else [column]

@@ -38,7 +38,7 @@ class RerankDecoder:
         self._settings = settings
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
-        envelope = read_envelope(body, _DECODER, self._settings.max_json_depth)
+        envelope = read_envelope(body, _DECODER, self._settings)
         items = read_items(envelope.texts, "texts", self._settings.max_instances)
         texts = each_item(items, lambda item: read_part(item, str, "a text"))
         tokens = self._reader.tokenize([(envelope.query, text) for text in texts], envelope.truncate)

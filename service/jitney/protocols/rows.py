@@ -27,7 +27,7 @@ def by_input(text: msgspec.Raw, signature: Signature) -> dict[str, msgspec.Raw]:
     required = [spec.name for spec in signature.required]
     if opens_with(text, b"{"):
         record: dict[str, msgspec.Raw] = read_part(text, dict[str, msgspec.Raw], "a record")
-        is_value = not record.keys().isdisjoint(("b64", "bare", "indices")) and record.keys().isdisjoint(required)
+        is_value = not record.keys().isdisjoint(("b64", "indices")) and record.keys().isdisjoint(required)
         if not is_value:
             return record
     if len(required) != 1:
