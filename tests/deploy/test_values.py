@@ -185,7 +185,7 @@ def test_the_ingress_follows_the_servers_limits_and_root_path():
     assert ingress({}) == ("/", str(defaults.max_body_bytes), f"{defaults.max_run_seconds + 30:g}", None)
     settings = {"root-path": "/ml/", "max-body-bytes": 2**33, "max-run-seconds": 0.5}
     assert ingress({}, settings=settings, tlsSecret={"name": "a"}) == ("/ml", str(2**33), "31", "HTTPS")
-    assert ingress({}, env={"JITNEY_MAX_BODY_BYTES": "5000"})[1] == "5000"
+    assert ingress({}, settings={"max-body-bytes": "5000"})[1] == "5000"
     assert ingress({"nginx.ingress.kubernetes.io/proxy-body-size": "0"})[1] == "0"
 
 

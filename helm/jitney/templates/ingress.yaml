@@ -1,9 +1,8 @@
 {{- if .Values.ingress.enabled }}
 {{- $host := required "ingress.enabled needs ingress.host" .Values.ingress.host }}
-{{- $env := .Values.env | default dict }}
-{{- $root := get .Values.settings "root-path" | default (get $env "JITNEY_ROOT_PATH") | trimSuffix "/" }}
-{{- $bodyBytes := get .Values.settings "max-body-bytes" | default (get $env "JITNEY_MAX_BODY_BYTES") | default 67108864 }}
-{{- $runSeconds := get .Values.settings "max-run-seconds" | default (get $env "JITNEY_MAX_RUN_SECONDS") | default 300 }}
+{{- $root := get .Values.settings "root-path" | trimSuffix "/" }}
+{{- $bodyBytes := get .Values.settings "max-body-bytes" | default 67108864 }}
+{{- $runSeconds := get .Values.settings "max-run-seconds" | default 300 }}
 {{- /* nginx would stop a body at 1 MB and a run at 60 s. Other controllers ignore these. */}}
 {{- $annotations := dict
   "nginx.ingress.kubernetes.io/proxy-body-size" (int64 $bodyBytes | toString)
@@ -18,7 +17,7 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "jitney.metadata" . | nindent 2 }}
-  annotations: {{ mergeOverwrite $annotations .Values.ingress.annotations | toJson }}
+  annotations: {{ mergeOverwrite $annotations (.Values.ingress.annotations | default dict) | toJson }}
 spec:
   {{- with .Values.ingress.className }}
   ingressClassName: {{ toJson . }}

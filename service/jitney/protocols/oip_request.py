@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from jitney.protocols.json_body import check_strings, read_json, shown, structure_error
+from jitney.protocols.json_body import BARE_WORDS, MAX_ENTRIES, check_strings, read_json, shown, structure_error
 from jitney.protocols.json_tensors import MAX_RANK, check_extent, read_values
 from jitney.settings import Settings
 from jitney_runtime.core.binary_tensors import read_bytes, read_text
@@ -215,7 +215,8 @@ def _read_raw(body: memoryview, description: Description) -> Tensors:
 def _explain(error: msgspec.ValidationError, body: bytes, settings: Settings) -> InvalidRequestError:
     """msgspec says where by position; say which input, and what it held."""
     place = re.search(r"`\$\.inputs\[(\d+)\]\.?(\w*)[^`]*`$", str(error))
-    if place is None:
+    # To this second reading a bare word is an object, and those were not counted.
+    if place is None or any(body.count(word) > MAX_ENTRIES for word in BARE_WORDS):
         return structure_error(error)
     try:
         fields: dict[str, Any] = read_json(body, _LOOSE_DECODER, settings, ENVELOPE_DEPTH).inputs[int(place[1])]

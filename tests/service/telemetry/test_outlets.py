@@ -9,9 +9,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 
-from tests.support.servers import JITNEY, Connection, post_bytes, wait_for
+from tests.support.graphs import plus, save
+from tests.support.servers import JITNEY, Connection, body_of, post_bytes, wait_for
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 # Every process that logs this makes a line of 20 kB, far more than a pipe takes at once.
@@ -24,11 +26,24 @@ def padded(*arguments, **keywords):
     return record
 logging.setLogRecordFactory(padded)
 """
+# An isolated model's process writes 1 MB for each run, as a library's C code would: straight to the descriptor.
+NOISY_RUNS = """
+import os, sys
+if sys.orig_argv[-1] == "isolated":
+    import onnxruntime
+    def noisy(run):
+        def noisy_run(*arguments, **keywords):
+            with open(2, "wb", closefd=False) as errors:
+                errors.write((b"x" * 9999 + b"\\n") * 100)
+            return run(*arguments, **keywords)
+        return noisy_run
+    onnxruntime.InferenceSession.run = noisy(onnxruntime.InferenceSession.run)
+"""
 
 
 @contextlib.contextmanager
-def piped(model, workers, folder):
-    (folder / "sitecustomize.py").write_text(LONG_LINES)
+def piped(model, workers, folder, at_start=LONG_LINES):
+    (folder / "sitecustomize.py").write_text(at_start)
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     flags = f"--port 0 --device cpu --access-log --drain-seconds 0 --workers {workers}".split()
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": os.environ | {"PYTHONPATH": path}}
@@ -74,6 +89,20 @@ def test_with_no_reader_lines_are_dropped_and_the_server_serves_and_stops(models
             process.stdout.close()
         assert send_requests(port, 400) == [400] * 400
         assert wait_for(lambda: dropped_lines(port) > 150)
+        process.terminate()
+        assert process.wait(20) == 0
+
+
+@pytest.mark.slow
+@WORKERS
+def test_an_isolated_model_that_writes_does_not_wait_either(workers, tmp_path):
+    with piped(save(tmp_path / "m", plus(1), {"isolate": True}), workers, tmp_path, NOISY_RUNS) as process:
+        port = next(json.loads(line)["url"] for line in process.stdout if b'"listening"' in line).rpartition(":")[2]
+        connection, request = Connection(int(port)), post_bytes("m", body_of({"x": np.ones((1, 4), "f4")}))
+        wait_for(lambda: connection.send(request).receive().status == 200)
+        for _ in range(10):
+            assert connection.send(request).receive().outputs["y"].tolist() == [[2] * 4]
+        assert wait_for(lambda: dropped_lines(port) > 500)
         process.terminate()
         assert process.wait(20) == 0
 
