@@ -4,7 +4,8 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
 from onnx import GraphProto, numpy_helper
@@ -53,7 +54,7 @@ class Sampler:
             inputs |= each.sample(rows, style, np.random.default_rng(seed))
         for spec in self._ordinary_inputs:
             is_shared = self.batch_axes.get(spec.name) is None
-            random = np.random.default_rng([zlib.crc32(spec.name.encode()), 0 if is_shared else seed])
+            random = np.random.Generator(np.random.PCG64(_seeds(spec.name, 0 if is_shared else seed)))
             shape = self._shape(spec, rows, self.length if length is None else length)
             values = self._values(spec, math.prod(shape), "typical" if is_shared else style, random)
             inputs[spec.name] = values.astype(spec.datatype.dtype).reshape(shape)
@@ -123,6 +124,23 @@ class Sampler:
             return random.integers(0, highest + 1, count)
         # Small and positive suits most meanings: a length, a count, a divisor, a category.
         return random.integers(1, 4, count)
+
+
+class _Seeds(np.random.SeedSequence):
+    """It remembers its words, which take longer to work out than a small sample does."""
+
+    _words: Array | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        if self._words is None:
+            self._words = super().generate_state(n_words, dtype)
+        return self._words
+
+
+@lru_cache(256)
+def _seeds(name: str, seed: int) -> _Seeds:
+    """Only for PCG64, which asks for the same words each time."""
+    return _Seeds([zlib.crc32(name.encode()), seed])
 
 
 def find_sampler(first: Sampler, graph: GraphProto, run: Run) -> Sampler:

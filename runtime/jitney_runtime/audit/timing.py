@@ -40,6 +40,8 @@ def time_run(run: Run, collator: Collator, inputs: Tensors, rows: int, device: D
         started = time.perf_counter()
         run(inputs)
         times.append(time.perf_counter() - started)
+        if device.kind == "cpu" and len(times) > 1 and sorted(times)[1] < 1.1 * min(times):
+            break  # the best has been seen twice
     return Timing(rows, collator.work(inputs), min(times))
 
 

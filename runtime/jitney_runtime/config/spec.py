@@ -10,7 +10,7 @@ from jitney_runtime.config.model_yaml import ROLL_OUT_KEYS, ModelConfig, read_co
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.overrides import overridden_keys, with_overrides
 from jitney_runtime.config.triton_file import TritonConfig, read_triton_config
-from jitney_runtime.core.cores import usable_cores
+from jitney_runtime.core.cores import recent_usable_cores
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.limits import QueueLimits
 from jitney_runtime.sources.source import YAML_FILES, Source
@@ -67,7 +67,7 @@ def read_settings(source: Source) -> Stated:
 def resolve(source: Source, options: Options, count_gpus: Callable[[], int], models: int = 1) -> Spec:
     """`count_gpus` gives those that `options.device` may use. The threads are shared among so many `models`."""
     config, triton, origins = read_settings(source)
-    share = max(1, (options.threads or usable_cores()) // max(1, models))
+    share = max(1, (options.threads or recent_usable_cores()) // max(1, models))
     queue = QueueLimits(
         options.max_queue_requests, options.max_queue_rows, options.max_queue_bytes, options.max_queue_seconds
     )

@@ -2,6 +2,8 @@
 
 import math
 import os
+import time
+from functools import cache, lru_cache
 from pathlib import Path
 
 import psutil
@@ -9,6 +11,8 @@ import psutil
 from jitney_runtime.core import family
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+# Reading the cgroups and the other processes takes longer than loading a small model.
+FRESH_SECONDS = 0.5
 
 
 def usable_cores() -> int:
@@ -47,6 +51,34 @@ def memory_limit(root: Path = CGROUP_ROOT, membership: Path = Path("/proc/self/c
     folders = _cgroups("memory", root, membership)
     limits = [_words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes") for folder in folders]
     return min((int(limit[0]) for limit in limits if limit and limit[0].isdigit()), default=None)
+
+
+def recent_free_memory() -> int:
+    """As `free_memory`. What this process takes counts at once, and what others take within FRESH_SECONDS."""
+    return max(0, _room(time.monotonic() // FRESH_SECONDS) - own_bytes())
+
+
+def recent_usable_cores() -> int:
+    return _cores(time.monotonic() // FRESH_SECONDS)
+
+
+def own_bytes() -> int:
+    return int(_process(os.getpid()).memory_info().rss)
+
+
+@lru_cache(1)
+def _room(period: float) -> int:
+    return free_memory() + own_bytes()
+
+
+@lru_cache(1)
+def _cores(period: float) -> int:
+    return usable_cores()
+
+
+@cache
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
 
 
 def _cgroups(controller: str, root: Path, membership: Path) -> list[Path]:

@@ -12,7 +12,7 @@ TURN_SECONDS = 0.001
 
 
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
-    """Lets the loop turn between items, so `items` must be a list that nothing else changes."""
+    """Lets the loop turn between items, so nothing else may change `items`."""
     due = monotonic() + TURN_SECONDS
     for item in items:
         if monotonic() >= due:

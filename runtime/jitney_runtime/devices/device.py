@@ -106,7 +106,7 @@ class Cpu:
         """A CPU's faults end the process."""
 
     def free_memory(self) -> int:
-        return cores.free_memory()
+        return cores.recent_free_memory()
 
     def open_slot(self, nbytes: int) -> Slot:
         return _HostSlot(nbytes)

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,10 +24,12 @@ from jitney_runtime.core.errors import (
     shorten,
 )
 from jitney_runtime.devices.device import Device
-from jitney_runtime.graph.files import Graph
+from jitney_runtime.devices.watchdog import Work, expecting, owner
+from jitney_runtime.graph.files import Graph, weight_bytes
 from jitney_runtime.graph.nodes import all_nodes, nodes_on_values
 
 NO_GRAPH = -1
+CREATION_SECONDS = {"cpu": 5, "cuda": 120}
 FATAL_ONLY = 4  # onnxruntime's own log would repeat, unstructured, each error that it raises
 _DEVICE_FAULT = re.compile(r"\b(CU[A-Z_]+|NCCL) (failure|error)")
 _OUT_OF_MEMORY = re.compile(
@@ -89,7 +92,7 @@ def create_session(graph: Graph, device: Device, settings: SessionSettings) -> o
         # The provider writes to the process's own log, which is coloured text.
         onnxruntime.set_default_logger_severity(FATAL_ONLY)
     try:
-        with _creating, device.in_use():
+        with _creating, device.in_use(), _expecting_creation(graph, device, settings, options):
             session = onnxruntime.InferenceSession(
                 source,
                 options,
@@ -106,6 +109,26 @@ def create_session(graph: Graph, device: Device, settings: SessionSettings) -> o
     if provider not in session.get_providers():
         raise DeviceError(f"onnxruntime could not start on {device}; `jitney doctor` shows the cause and the repair")
     return session
+
+
+def _expecting_creation(
+    graph: Graph, device: Device, settings: SessionSettings, options: onnxruntime.SessionOptions
+) -> AbstractContextManager[None]:
+    """onnxruntime runs every node whose inputs are constant, so creating a session may take for ever too."""
+
+    def give_up() -> None:
+        global _creating
+        options.set_load_cancellation_flag(True)
+        _creating = threading.Lock()  # the old one may never be released
+
+    # The limit is for runs. Reading weights, optimising nodes and starting a GPU are allowed for on top of it.
+    allowance = CREATION_SECONDS[device.kind] + weight_bytes(graph) / 1e7 + len(graph.proto.graph.node) / 100
+    words = (
+        f"onnxruntime was still working out the graph's constants after {settings.max_run_seconds:g} s, "
+        "the limit that --max-run-seconds sets, and could not be stopped"
+    )
+    work = Work(words, device if device.kind == "cuda" else None, owner.get(), give_up)
+    return expecting(work, settings.max_run_seconds + allowance)
 
 
 def nodes_on_cpu(session: onnxruntime.InferenceSession, graph: Graph) -> list[CpuNode]:

@@ -17,12 +17,12 @@ from jitney_runtime.config.model_yaml import PIPELINE_KEYS, ROLL_OUT_KEYS
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.spec import Spec, resolve
 from jitney_runtime.core.engine import Engine
-from jitney_runtime.core.errors import LoadError, RunStoppedError, quote
+from jitney_runtime.core.errors import LoadError, LoadLaterError, RunStoppedError, quote
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import count_gpus, find_device
 from jitney_runtime.devices.memory import require_memory
-from jitney_runtime.devices.watchdog import last_stop
+from jitney_runtime.devices.watchdog import last_stop, stuck_work
 from jitney_runtime.graph.cutting import cut, prune
 from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
@@ -178,6 +178,8 @@ def _devices(names: Sequence[str]) -> list[Device]:
     devices = [find_device(name, copy=names[:position].count(name)) for position, name in enumerate(names)]
     if len({device.kind for device in devices}) > 1:
         raise LoadError("device: instances must be all on CPUs or all on GPUs, since they share one batch limit")
+    if held := [work.device for work in stuck_work() if work.device in devices]:
+        raise LoadLaterError(f"{held[0]} is held by a run that could not be stopped; restart the server")
     return devices
 
 

@@ -1,6 +1,7 @@
 """One try at loading a version whose files may be changing. It blocks, so it runs off the event loop."""
 
 import logging
+import threading
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -10,10 +11,15 @@ from jitney_runtime.config.options import Options
 from jitney_runtime.core.breadcrumbs import breadcrumbs
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import JitneyError, LoadError, LoadLaterError, quote_all
-from jitney_runtime.devices.memory import trim_heap
+from jitney_runtime.core.threads import background
+from jitney_runtime.devices import watchdog
+from jitney_runtime.devices.device import Cpu
+from jitney_runtime.devices.memory import trim_heap_if_grown
 from jitney_runtime.loading.load import Host, IsolationWantedError, load
 from jitney_runtime.sources.source import Source
 from jitney_runtime.sources.stamps import Stamps, is_being_written, stamps_of
+
+CHECK_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +31,37 @@ class Attempt:
     may_pass: bool = False  # the failure may, with no change to the files
     weights: Stamps = field(default_factory=dict)  # known only once the graph has been read
     wants_isolation: bool = False  # nothing was tried
+    holds_device: bool = False  # it is stuck, on a device that other models share
 
 
 def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, settle_seconds: float) -> Attempt:
-    attempt = Attempt()
+    """Nothing can end a thread that is stuck in onnxruntime, so the load has its own, which may be left behind."""
+    attempt, has_ended, first_to_finish = Attempt(), threading.Event(), threading.Lock()
 
+    def work() -> None:
+        token = watchdog.owner.set(first_to_finish)
+        try:
+            _load(attempt, source, stamps, options, host, settle_seconds)
+        finally:
+            watchdog.owner.reset(token)
+            if not first_to_finish.acquire(blocking=False) and attempt.engine:
+                attempt.engine.close()
+            has_ended.set()
+
+    background.start(work)
+    while not has_ended.wait(CHECK_SECONDS):
+        stuck = next((each for each in watchdog.stuck_work() if each.owner is first_to_finish), None)
+        if stuck and first_to_finish.acquire(blocking=False):
+            stuck.give_up()
+            failure = f"{stuck.words}; check that the model's loops end and its sizes are sane, or raise the limit"
+            is_shared = stuck.device is not None and type(stuck.device) is not Cpu
+            return Attempt(failure=failure, weights=attempt.weights, holds_device=is_shared)
+    return attempt
+
+
+def _load(
+    attempt: Attempt, source: Source, stamps: Stamps, options: Options, host: Host, settle_seconds: float
+) -> None:
     def note_weights(paths: Collection[Path]) -> None:
         attempt.weights = stamps_of(paths)
         for path, stamp in attempt.weights.items():
@@ -58,6 +90,5 @@ def attempt_load(source: Source, stamps: Stamps, options: Options, host: Host, s
     except Exception as error:
         log.exception("loading failed unexpectedly", extra={"model": source.name})
         attempt.failure = f"{type(error).__name__}: {error}"
-    trim_heap()
+    trim_heap_if_grown()
     breadcrumbs.pick_up(crumb)
-    return attempt

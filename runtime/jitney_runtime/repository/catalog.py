@@ -61,6 +61,12 @@ class Catalog:
         self.listings = _by_name([*self._found.values(), failed])
         return self.listings
 
+    @property
+    def local_paths(self) -> list[Path] | None:
+        """None if a place is a store."""
+        paths = [Path(place).expanduser().absolute() for place in self._places if not hub.is_address(place)]
+        return None if self._mirrors else paths
+
     def glance(self) -> dict[str, Listing]:
         """What is there now, without a download. Safe beside a scan."""
         found = []

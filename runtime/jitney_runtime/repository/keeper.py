@@ -1,4 +1,4 @@
-"""Keeps the repository in step with the catalog: it scans, asks `next_action`, and loads in the background."""
+"""Keeps the repository in step with the intake: it asks `next_action`, and loads in the background."""
 
 import asyncio
 import logging
@@ -14,12 +14,14 @@ from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, quote
 from jitney_runtime.core.repository import Entry, IndexLine, Repository
 from jitney_runtime.core.stats import GpuReading, ModelStats
 from jitney_runtime.core.threads import background
+from jitney_runtime.core.turns import in_turns
 from jitney_runtime.devices import nvml
 from jitney_runtime.devices.discovery import find_device
 from jitney_runtime.loading.load import Host
 from jitney_runtime.remote.children import MOST_FAILED_RESTARTS, BackOff, Death
 from jitney_runtime.repository.attempts import Attempt, attempt_load
 from jitney_runtime.repository.catalog import Catalog, Place
+from jitney_runtime.repository.intake import Intake
 from jitney_runtime.repository.isolation import IsolatedEngine, Isolation, attempt_apart
 from jitney_runtime.repository.lifecycle import Loaded, There, next_action
 from jitney_runtime.repository.listings import Listing
@@ -27,7 +29,6 @@ from jitney_runtime.repository.memory_reports import MemoryReports
 from jitney_runtime.repository.roll_out import arrange, retire
 from jitney_runtime.repository.sightings import Sighting, sight, steps_first
 from jitney_runtime.sources.source import Source
-from jitney_runtime.sources.stamps import Stamps
 
 # After a failure that may pass, the wait is this many times what the attempt took.
 RETRY_WAIT = 20
@@ -66,8 +67,7 @@ class Keeper(Repository):
         self.on_unloaded: Callable[[], None] = lambda: None  # that set has changed
         self._isolation = isolation
         self._revivals: set[asyncio.Task[None]] = set()
-        self._accepted: dict[str, Sighting] = {}
-        self._weights: dict[tuple[str, str], Stamps] = {}
+        self._intake = Intake(self._catalog)
         self._turn = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
         for listing in self._catalog.listings.values():
@@ -81,7 +81,7 @@ class Keeper(Repository):
         try:
             async for _ in self._catalog.downloads.first():
                 async with self._turn:
-                    self._accepted = await self._scan()
+                    self._intake.accepted = await self._intake.scan()
                     await self._reconcile()
         finally:
             self.is_starting = False
@@ -109,32 +109,28 @@ class Keeper(Repository):
         return nvml.read_gpus()
 
     async def _watch(self, seconds: float) -> None:
-        """A change counts once two scans in a row agree on it, so that a copy under way is left to finish."""
-        earlier: dict[str, Sighting] | None = None
+        has_failed = False
         while True:
             self._catalog.downloads.begin()
             await asyncio.sleep(seconds)
             try:
                 async with self._turn:
-                    seen = await self._scan()
-                    for name in {*seen, *self._accepted}:
-                        sighting = seen.get(name)
-                        if earlier is not None and earlier.get(name) == sighting != self._accepted.get(name):
-                            await self._accept_unless_open(name, sighting)
-                    earlier = seen
-                    await self._reconcile(seconds)
+                    if await self._intake.look() or has_failed or self._is_retry_due():
+                        await self._reconcile(seconds)
+                has_failed = False
             except Exception:
+                has_failed = True
                 log.exception("looking for changes failed")
 
     async def load(self, name: str) -> None:
         await self._catalog.fetch(name)
         async with self._turn:
-            seen = await self._scan()
+            seen = await self._intake.scan()
             if name not in seen:
                 raise NotFoundError(f"unknown model {quote(name)}; {suggest(name, seen)}")
             for each in self._loaded_along_with(name, seen):
                 self.unloaded.discard(each)
-                self._accept(each, seen[each])
+                self._intake.accept(each, seen[each])
             self.on_unloaded()
             for entry in self.kept.get(name, {}).values():
                 if entry.failure:
@@ -158,33 +154,21 @@ class Keeper(Repository):
             if name not in self.unloaded:
                 self.versions(name)
             self.unloaded.add(name)
-            if with_steps and name in self._accepted:
-                self.unloaded.update(self._accepted[name].listing.steps)
+            if with_steps and name in self._intake.accepted:
+                self.unloaded.update(self._intake.accepted[name].listing.steps)
             self.on_unloaded()
             await self._reconcile()
 
-    async def _scan(self) -> dict[str, Sighting]:
-        def scan() -> dict[str, Sighting]:
-            return {name: sight(listing, self._weights) for name, listing in self._catalog.scan().items()}
-
-        return await background.run(scan)
-
-    async def _accept_unless_open(self, name: str, sighting: Sighting | None) -> None:
-        if sighting is None or not await background.run(lambda: sighting.is_being_written):
-            self._accept(name, sighting)
-
-    def _accept(self, name: str, sighting: Sighting | None) -> None:
-        if sighting is None:
-            del self._accepted[name]
-        else:
-            self._accepted[name] = sighting.after(self._accepted.get(name))
+    def _is_retry_due(self) -> bool:
+        now = time.monotonic()
+        return any(entry.retry_at and entry.retry_at <= now for each in self.kept.values() for entry in each.values())
 
     async def _reconcile(self, settle_seconds: float = 0) -> None:
-        wanted = {name: each for name, each in self._accepted.items() if name not in self.unloaded}
+        wanted = {name: each for name, each in self._intake.accepted.items() if name not in self.unloaded}
         gone = [Sighting(Listing(name, ()), {}) for name in self.models if name not in wanted]
-        for sighting in wanted.values():
+        async for sighting in in_turns(wanted.values()):
             self._publish(sighting.listing, self._entries(sighting.listing))
-        for sighting in [*gone, *steps_first(wanted)]:
+        async for sighting in in_turns([*gone, *steps_first(wanted)]):
             await self._reconcile_model(sighting, settle_seconds)
 
     async def _reconcile_model(self, sighting: Sighting, settle_seconds: float) -> None:
@@ -207,7 +191,7 @@ class Keeper(Repository):
                 return
             if action.verb == "load" and (spare := older.get(action.version)):
                 entry = entries.setdefault(spare.version, Kept(spare.name, spare.version, source=spare))
-                seen = await background.run(sight, replace(listing, wanted=(spare,)), self._weights)
+                seen = await background.run(sight, replace(listing, wanted=(spare,)), self._intake.weights)
                 await self._load(entry, spare, seen, settle_seconds)
                 self._publish(listing, entries)
                 continue
@@ -216,7 +200,7 @@ class Keeper(Repository):
                 await self._load(entries[action.version], sources[action.version], sighting, settle_seconds)
             else:
                 del entries[action.version]
-                self._weights.pop((listing.name, action.version), None)
+                self._intake.weights.pop((listing.name, action.version), None)
                 log.info("model unloaded", extra={"model": listing.name, "version": action.version})
             self._publish(listing, entries)
             if old is not None and old not in self.engines:
@@ -224,20 +208,18 @@ class Keeper(Repository):
 
     async def _load(self, entry: Kept, source: Source, sighting: Sighting, settle_seconds: float) -> None:
         # The models share the cores, so that together they never start more threads than the process may run.
-        graphs = sum(not each.listing.config.pipeline for each in self._accepted.values())
+        graphs = sum(not each.listing.config.pipeline for each in self._intake.accepted.values())
         isolation = self._isolation
         host = Host(self._step_engine, graphs, entry.stats, on_shortage=self._reports.write, on_fault=self.on_fault)
         host = replace(host, isolates=isolation.is_for) if isolation else host
         stamps, started = sighting.stamps[source.version], time.monotonic()
         attempt = await background.run(attempt_load, source, stamps, self._options, host, settle_seconds)
+        if attempt.holds_device:
+            self.on_fault(source.name)
         if isolation and attempt.wants_isolation:
             on_death = partial(self._on_death, entry)
             attempt = await attempt_apart(isolation, source, stamps, self._options, host, settle_seconds, on_death)
-        # Later scans will stamp this graph's weights, so its mark must have them too, and not the last graph's.
-        dropped = self._weights.get((source.name, source.version), {}).keys() - attempt.weights.keys()
-        self._weights[source.name, source.version] = attempt.weights
-        all_stamps = attempt.weights | stamps
-        sighting.stamps[source.version] = {path: stamp for path, stamp in all_stamps.items() if path not in dropped}
+        self._intake.note_weights(source, sighting, attempt.weights)
         entry.retry_at = started + RETRY_WAIT * (time.monotonic() - started) if attempt.may_pass else None
         _record(entry, source, attempt, self._mark(sighting, source))
 
@@ -260,8 +242,8 @@ class Keeper(Repository):
                     return
                 entry.marks = replace(entry.marks, tried=None)
                 # The files may have changed since they were loaded.
-                if sighting := (await self._scan()).get(entry.name):
-                    await self._accept_unless_open(entry.name, sighting)
+                if sighting := (await self._intake.scan()).get(entry.name):
+                    await self._intake.accept_unless_open(entry.name, sighting)
                 await self._reconcile()
                 if dead not in self.engines:
                     return

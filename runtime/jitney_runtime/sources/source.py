@@ -1,9 +1,12 @@
 """Where one version of a model is, and the files that describe it."""
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +60,8 @@ class Source:
             if len(found) > 1:
                 raise LoadError(f"{folder} holds both {found[0].name} and {found[1].name}; keep one")
             if found:
+                if trail := _trail.get():
+                    trail.files.add(found[0])
                 return found[0]
         return None
 
@@ -72,8 +77,12 @@ class Source:
         """What a load may read, but for the files that the graph or config.pbtxt name."""
         found = [] if self.path == self.folder else [self.path]
         for folder in self.folders:
-            found += [entry for entry in entries(folder) if entry.name.lower() in SIDE_FILES]
-            found += [path for inner in SIDE_FOLDERS for path in folder.glob(f"{inner}/[!.]*")]
+            for entry in entries(folder):
+                if entry.name.lower() in SIDE_FILES:
+                    found.append(entry)
+                elif entry.name in SIDE_FOLDERS:
+                    with suppress(OSError):
+                        found += entries(entry)
         return found
 
 
@@ -82,7 +91,30 @@ def is_onnx(name: str) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "lost+found")
+    if trail := _trail.get():
+        trail.folders.add(folder)
+    names = sorted(os.listdir(folder))  # noqa: PTH208 (names sort faster than paths)
+    return [folder / name for name in names if not name.startswith(".") and name != "lost+found"]
+
+
+@dataclass
+class Trail:
+    """The folders that were listed, and the side files that were asked for."""
+
+    folders: set[Path] = field(default_factory=set)
+    files: set[Path] = field(default_factory=set)
+
+
+_trail: ContextVar[Trail | None] = ContextVar("trail", default=None)
+
+
+@contextmanager
+def leaving_trail(trail: Trail) -> Iterator[Trail]:
+    token = _trail.set(trail)
+    try:
+        yield trail
+    finally:
+        _trail.reset(token)
 
 
 def read_lines(path: Path) -> list[str]:

@@ -16,6 +16,8 @@ from jitney_runtime.core.repository import Entry, Repository
 from jitney_runtime.core.signature import TensorSpec
 
 PIPED_WIDTH = 240
+# Laying a table out takes a millisecond or more for each model, while callers wait. Past this many, each gets a line.
+MOST_IN_A_TABLE = 20
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[list[str]]]) -> None:
@@ -32,7 +34,10 @@ def print_models(entries: Iterable[Entry]) -> None:
 
 def announce(repository: Repository, settings: Settings, url: str) -> None:
     entries, ready = repository.entries, len(repository.engines)
-    if entries:
+    if len(entries) > MOST_IN_A_TABLE:
+        for entry in entries:
+            print(" | ".join(_printable("; ".join(lines)) for lines in _row(entry)))
+    elif entries:
         print_models(entries)
     if ready or settings.models_may_come:
         print(f"Serving {ready} of {len(entries)} at {url} (the API is at {url}/docs)")

@@ -143,3 +143,66 @@ def test_a_model_whose_trial_never_ends_fails_and_the_rest_load(tmp_path):
         assert server.infer("b", {"x": noise(1, 4)})["y"].shape == (1, 4)
         assert server.post("a", {}).refuses("a trial run was stopped after 0.3 s", 503)
         assert server.get("/v2/health/live").status == 200
+
+
+def deaf():
+    """Its Loop has no node at which to stop."""
+    return graph(
+        """(float[N, 1] x) => (float[N, 1] y) {
+            y = Loop(for_ever, "", x)
+                <body = step (int64 i, bool go, float[N, 1] same) => (bool go, float[N, 1] same) {}>
+        }""",
+        for_ever=FOR_EVER,
+    )
+
+
+def slow_to_fold():
+    return graph(
+        """(float[N] x) => (float[N] y) {
+            plane = ConstantOfShape(size)  pooled = MaxPool<kernel_shape = [999, 999], dilations = [2, 2]>(plane)
+            top = ReduceMax<keepdims = 0>(pooled)  y = Add(x, top)
+        }""",
+        size=[1, 1, 3000, 3000],
+    )
+
+
+@pytest.mark.parametrize(
+    ("stuck", "words"),
+    [
+        (deaf, "a trial run passed 0.5 s"),
+        pytest.param(slow_to_fold, "still working out the graph's constants after 0.5 s", marks=pytest.mark.slow),
+    ],
+)
+def test_a_load_that_cannot_be_stopped_fails_and_the_rest_load(tmp_path, stuck, words):
+    save(tmp_path / "a", stuck())
+    save(tmp_path / "b", graphs.echo())
+    with serving(tmp_path, "--max-run-seconds", 0.5) as server:
+        assert server.infer("b", {"x": noise(1, 4)})["y"].shape == (1, 4)
+        assert server.post("a", {}).refuses(words, 503)
+        assert server.get("/v2/health/live").status == 200
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("workers", "reason"), [(0, "cpu:0 is held by a run that could not be stopped"), (2, "")])
+def test_a_load_that_is_stuck_on_a_shared_device_hangs_no_other(tmp_path, workers, reason):
+    save(tmp_path / "a", deaf())
+    save(tmp_path / "b", graphs.echo())
+    with serving(
+        tmp_path, "--max-run-seconds", 0.5, "--workers", workers, "--watch", device="cpu:0", wait=False
+    ) as server:
+        wanted = "model ready" if workers else "model unavailable"
+        (line,) = wait_for(lambda: [each for each in server.logs(wanted) if each["model"] == "b"], 60)
+        assert line.get("error", "").partition(";")[0] == reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("stuck", [deaf, slow_to_fold])
+def test_sigterm_ends_a_server_whose_load_is_stuck(tmp_path, stuck, workers):
+    save(tmp_path / "a", graphs.echo())
+    save(tmp_path / "b", stuck())
+    with serving(tmp_path, "--workers", workers, "--drain-seconds", 0, "--shutdown-seconds", 5, wait=False) as server:
+        wait_for(lambda: server.logs("model ready") and server.logs("listening"))
+        time.sleep(0.5)
+        server.process.terminate()
+        assert server.process.wait(5) == 0
