@@ -118,8 +118,10 @@ class Batcher:
         if self.is_closed:
             raise NotReadyError("the model has failed, and needs a restart" if self.fault else "the model is closed")
         now, limits = clock(), self.policy.queue_limits
-        timeout = limits.timeout if request.timeout is None else min(request.timeout, limits.timeout)
         priority = limits.priority_of(request.priority) if request.priority else limits.default_priority
+        timeout = limits.level(priority).timeout if limits.levels else limits.timeout
+        if request.timeout is not None:
+            timeout = min(request.timeout, timeout)
         job = Job(
             form.rows,
             form.width,

@@ -39,7 +39,9 @@ class GraphEngine:
             batcher.policy.check_room()
         if priority is not None:
             policy = self.batcher.policy
-            policy.check_wait(policy.queue_limits.priority_of(priority))
+            level = policy.queue_limits.priority_of(priority)
+            policy.check_room(level)
+            policy.check_wait(level)
 
     def lease(self) -> Lease:
         return Lease(self._leases)

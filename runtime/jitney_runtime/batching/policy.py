@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import accumulate, chain, islice
@@ -53,12 +53,14 @@ class Policy(Generic[T]):
         self.running = 0
         self._groups: dict[tuple[int, Hashable], OrderedDict[T, None]] = {}
         self._work_by_priority: dict[int, int] = {}
+        # Those that wait or are held, by priority. It is kept only where the levels have limits of their own.
+        self._by_level = Counter[int]() if queue_limits.levels else None
         self._batches = 0
         self._last_batch_size = 0
         self._expected_back = 0
         self._last_event = -math.inf
 
-    def check_room(self) -> None:
+    def check_room(self, priority: int | None = None) -> None:
         """Any request fits below the limits, so that a large one cannot be starved by small ones."""
         limits = self.queue_limits
         if self.tickets + self.held >= limits.max_requests:
@@ -67,6 +69,8 @@ class Policy(Generic[T]):
             raise OverloadedError(f"the queue is full: its limit is {limits.max_rows} rows")
         if self.nbytes >= limits.max_bytes:
             raise OverloadedError(f"the queue is full: its limit is {limits.max_bytes} bytes")
+        if self._by_level and priority and self._by_level[priority] >= (most := limits.level(priority).max_requests):
+            raise OverloadedError(f"the queue is full: its limit is {most} requests of priority {priority}")
 
     def check_wait(self, priority: int) -> None:
         limit = self.queue_limits.max_seconds
@@ -84,12 +88,15 @@ class Policy(Generic[T]):
             return False
         if self.nbytes + nbytes > limits.max_bytes:
             return False
-        wait = self._wait(limits.default_priority) + self.costs.at_best(nbytes) / self.instances
+        priority = limits.default_priority
+        if self._by_level is not None and self._by_level[priority] + callers > limits.level(priority).max_requests:
+            return False
+        wait = self._wait(priority) + self.costs.at_best(nbytes) / self.instances
         return self.tickets + callers <= ALWAYS_ADMITTED or wait <= limits.max_seconds
 
     def admit(self, ticket: T) -> None:
         """Add a new caller's ticket, or raise the reason not to."""
-        self.check_room()
+        self.check_room(ticket.priority)
         if self.tickets >= ALWAYS_ADMITTED:
             self.check_wait(ticket.priority)
         if ticket.deadline != math.inf and ticket.arrival + (wait := self._wait(ticket.priority)) > ticket.deadline:
@@ -106,6 +113,8 @@ class Policy(Generic[T]):
         self.rows += ticket.rows
         self.nbytes += ticket.nbytes
         self._work_by_priority[priority] = self._work_by_priority.get(priority, 0) + ticket.rows * ticket.width
+        if self._by_level is not None:
+            self._count(priority, ticket.callers)
         self._last_event = ticket.arrival
         self._expected_back -= ticket.callers
 
@@ -123,6 +132,7 @@ class Policy(Generic[T]):
         self.nbytes -= ticket.nbytes
         if work := self._work_by_priority.pop(priority, 0) - ticket.rows * ticket.width:
             self._work_by_priority[priority] = work
+        self._count(priority, -ticket.callers)
         return True
 
     def lighten(self, ticket: T) -> bool:
@@ -133,21 +143,34 @@ class Policy(Generic[T]):
         ticket.callers, ticket.rows, ticket.nbytes = ticket.callers - 1, ticket.rows - rows, ticket.nbytes - nbytes
         self.tickets, self.rows, self.nbytes = self.tickets - 1, self.rows - rows, self.nbytes - nbytes
         self._work_by_priority[ticket.priority] -= rows * ticket.width
+        self._count(ticket.priority, -1)
         return True
 
     def _empty(self) -> None:
         self._groups, self._work_by_priority = {}, {}
         self.tickets = self.rows = self.nbytes = 0
+        if self._by_level:
+            self._by_level.clear()
 
-    def hold(self, nbytes: int) -> None:
+    def _count(self, priority: int, callers: int) -> None:
+        if self._by_level is not None:
+            self._by_level[priority] += callers
+            if not self._by_level[priority]:  # callers choose the keys
+                del self._by_level[priority]
+
+    def hold(self, nbytes: int, asked_priority: int, is_admitted: bool = False) -> None:
         """Count a request that waits outside the queue, such as a sequence's later step, against the limits."""
-        self.check_room()
+        priority = self.queue_limits.priority_of(asked_priority)
+        if not is_admitted:
+            self.check_room(priority)
         self.held += 1
         self.nbytes += nbytes
+        self._count(priority, 1)
 
-    def release(self, nbytes: int) -> None:
+    def release(self, nbytes: int, asked_priority: int) -> None:
         self.held -= 1
         self.nbytes -= nbytes
+        self._count(self.queue_limits.priority_of(asked_priority), -1)
 
     def waiting(self) -> list[T]:
         return list(chain.from_iterable(self._groups.values()))

@@ -34,19 +34,21 @@ class Line:
         self.policy = policy
         self._by_priority: dict[int, OrderedDict[Scatter, int]] = {}
 
-    def join(self, scatter: "Scatter", priority: int, nbytes: int) -> bool:
-        """Whether it is the first. Raises OverloadedError."""
-        self.policy.hold(nbytes)
-        waiting = self._by_priority.setdefault(priority, OrderedDict())
-        waiting[scatter] = nbytes
-        return len(waiting) == 1
+    def is_free(self, priority: int) -> bool:
+        return priority not in self._by_priority
+
+    def join(self, scatter: "Scatter", request: Request) -> None:
+        """Raises OverloadedError, unless the request has been admitted."""
+        nbytes = sum(array.nbytes for item in request.items for array in item.values())
+        self.policy.hold(nbytes, request.priority, request.is_admitted)
+        self._by_priority.setdefault(request.priority, OrderedDict())[scatter] = nbytes
 
     def leave(self, scatter: "Scatter", priority: int) -> None:
         waiting = self._by_priority.get(priority, OrderedDict())
         if scatter not in waiting:
             return
         was_first = next(iter(waiting)) is scatter
-        self.policy.release(waiting.pop(scatter))
+        self.policy.release(waiting.pop(scatter), priority)
         if not waiting:
             del self._by_priority[priority]
         elif was_first:
@@ -75,14 +77,17 @@ class Scatter:
         self._answers: dict[int, Tensors] = {}
         self._answer_bytes = 0
         self._timer: asyncio.Handle | None = None
-        nbytes = sum(array.nbytes for item in request.items for array in item.values())
-        if line is None or line.join(self, request.priority, nbytes):
+        has_turn = line is None or line.is_free(request.priority)
+        if has_turn:
             try:
                 self._send()
             except Exception:
                 self.cancel()
                 raise
-        elif request.timeout is not None:
+        # Only now, or in a short queue it would take the place that its own first part needs.
+        if line is not None:
+            line.join(self, self._request)
+        if not has_turn and request.timeout is not None:
             expired = ExpiredError(f"the request's timeout of {request.timeout:.3g} s passed while it was queued")
             self._timer = asyncio.get_running_loop().call_later(request.timeout, self._end, expired)
 

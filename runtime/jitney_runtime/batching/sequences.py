@@ -85,7 +85,7 @@ class Sequences:
         sequence = self._live.get(request.sequence_id) or self._open(request.sequence_id, request)
         step = _Step(self, sequence, request, on_done, clock())
         if sequence.steps:
-            self._batcher.policy.hold(_nbytes(step))
+            self._batcher.policy.hold(_nbytes(step), request.priority)
             if request.timeout is not None:
                 step.timer = asyncio.get_running_loop().call_later(request.timeout, self._expire, step)
         else:
@@ -107,7 +107,7 @@ class Sequences:
             self._advance(step.sequence)
 
     def _release(self, step: _Step) -> None:
-        self._batcher.policy.release(_nbytes(step))
+        self._batcher.policy.release(_nbytes(step), step.request.priority)
         if step.timer:
             step.timer.cancel()
 

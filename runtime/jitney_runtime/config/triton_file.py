@@ -26,7 +26,7 @@ _IN_AN_ENSEMBLE = f"{_IN_ANY_MODEL} ensemble_scheduling.step".split()
 _IN_A_GRAPH = f"""{_IN_ANY_MODEL} default_model_filename model_warmup parameters optimization.graph.level
     instance_group.name instance_group.kind instance_group.count instance_group.gpus
     dynamic_batching.preferred_batch_size dynamic_batching.max_queue_delay_microseconds
-    dynamic_batching.priority_levels dynamic_batching.default_priority_level
+    dynamic_batching.priority_levels dynamic_batching.default_priority_level dynamic_batching.priority_queue_policy
     dynamic_batching.default_queue_policy.default_timeout_microseconds
     dynamic_batching.default_queue_policy.allow_timeout_override dynamic_batching.default_queue_policy.max_queue_size
     sequence_batching.max_sequence_idle_microseconds sequence_batching.state
@@ -74,14 +74,19 @@ def datatype_of(tensor: Any) -> Datatype | None:
 
 
 def as_data(message: Any) -> dict[str, Any]:
-    """As Triton writes a tensor's entry in JSON: enums by name, and int64 as numbers."""
+    """As Triton writes JSON: enums by name, and int64 as numbers."""
     data: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if field.enum_type:
+        if field.enum_type and not field.is_repeated:
             data[field.name] = enum_name(message, field.name)
         elif not field.message_type:
             data[field.name] = list(value) if field.is_repeated else value
+        elif field.message_type.GetOptions().map_entry:
+            holds_messages = field.message_type.fields_by_name["value"].message_type
+            data[field.name] = {str(key): as_data(each) if holds_messages else each for key, each in value.items()}
+        elif field.is_repeated:
+            data[field.name] = list(map(as_data, value))
         elif message.HasField(field.name):
             data[field.name] = as_data(value)
     return data

@@ -11,7 +11,7 @@ from onnxruntime import ExecutionMode, GraphOptimizationLevel
 from jitney_runtime.config.model_yaml import ModelConfig, SequenceConfig, explain
 from jitney_runtime.config.triton_file import TritonConfig, enum_name, ignored_fields
 from jitney_runtime.core.errors import LoadError, quote
-from jitney_runtime.core.limits import QueueLimits
+from jitney_runtime.core.limits import Level, QueueLimits
 
 # Each parameter's attribute of onnxruntime's SessionOptions, and how its number is read.
 _SESSION_PARAMETERS: dict[str, tuple[str, Any]] = {
@@ -55,13 +55,23 @@ def as_model_yaml(triton: TritonConfig) -> ModelConfig:
 
 
 def queue_limits(triton: TritonConfig, limits: QueueLimits) -> QueueLimits:
-    batching, policy = triton.dynamic_batching, triton.dynamic_batching.default_queue_policy
-    limits = replace(limits, max_requests=policy.max_queue_size or limits.max_requests)
-    if policy.default_timeout_microseconds and not policy.timeout_action:
-        limits = replace(limits, timeout=policy.default_timeout_microseconds / 1e6)
-    if levels := batching.priority_levels:
-        limits = replace(limits, priority_levels=levels, default_priority=batching.default_priority_level or levels)
-    return limits
+    batching = triton.dynamic_batching
+    count, usual = batching.priority_levels, _level(batching.default_queue_policy)
+    own = {level: _level(policy) for level, policy in batching.priority_queue_policy.items() if 0 < level <= count}
+    if count:
+        limits = replace(limits, priority_levels=count, default_priority=batching.default_priority_level or count)
+    limits = replace(limits, timeout=own.get(limits.default_priority, usual).timeout)
+    if not own and (count <= 1 or usual.max_requests == math.inf):
+        return replace(limits, max_requests=batching.default_queue_policy.max_queue_size or limits.max_requests)
+    # Each level has a queue of its own, and the limit on them all makes room for the sizes that are stated.
+    stated = sum(batching.priority_queue_policy[level].max_queue_size for level in own)
+    stated += batching.default_queue_policy.max_queue_size * (count - len(own))
+    return replace(limits, max_requests=max(limits.max_requests, stated), levels={0: usual, **own})
+
+
+def _level(policy: Any) -> Level:
+    timeout = 0 if policy.timeout_action else policy.default_timeout_microseconds / 1e6
+    return Level(policy.max_queue_size or math.inf, timeout or math.inf)
 
 
 def session_options(triton: TritonConfig, threads: int) -> dict[str, object]:

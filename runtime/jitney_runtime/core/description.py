@@ -47,6 +47,10 @@ class KeptState:
     idle_seconds: float
 
 
+class LabelLines(list[str]):
+    """Those of a `label_filename`. Line N names class N, though it be blank, and however many classes there are."""
+
+
 @dataclass(frozen=True)
 class Description:
     name: str
@@ -74,7 +78,8 @@ class Description:
     precision: Conversion | None = None
     gpu: OnGpu | None = None
     steps: Sequence[str] = ()  # a pipeline's, and what crosses between them
-    declared: Mapping[str, Any] = field(default_factory=dict)  # the tensors as config.pbtxt has them
+    declared: Mapping[str, Any] = field(default_factory=dict)  # fields of /config that its files decide
+    has_batch_axis: bool | None = None  # whether Triton would take axis 0 for the batch; None without a config.pbtxt
 
     @property
     def device(self) -> str:

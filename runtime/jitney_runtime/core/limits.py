@@ -1,7 +1,8 @@
 """How large a batch may be, and a queue."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 DEFAULT_PRIORITY = 3
 
@@ -19,6 +20,14 @@ class BatchLimits:
 
 
 @dataclass(frozen=True)
+class Level:
+    """The limits of one priority."""
+
+    max_requests: float = math.inf
+    timeout: float = math.inf
+
+
+@dataclass(frozen=True)
 class QueueLimits:
     max_requests: float = math.inf
     max_rows: float = math.inf
@@ -27,6 +36,12 @@ class QueueLimits:
     timeout: float = math.inf  # a request may ask for less
     priority_levels: float = math.inf
     default_priority: int = DEFAULT_PRIORITY
+    levels: Mapping[int, Level] = field(
+        default_factory=dict
+    )  # empty, or by priority, with 0 for all that are not listed
+
+    def level(self, priority: int) -> Level:
+        return self.levels.get(priority) or self.levels[0]
 
     def priority_of(self, asked: int) -> int:
         return asked if 0 < asked <= self.priority_levels else self.default_priority

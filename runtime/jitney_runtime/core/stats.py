@@ -93,6 +93,22 @@ class TimeTotals:
         self.split += run.split * times
 
 
+@dataclass(slots=True)
+class StepTotals:
+    """The requests that pipelines have sent a model. The server counts only those of its own callers."""
+
+    successes: int = 0
+    success_seconds: float = 0.0
+    failures: int = 0
+    failure_seconds: float = 0.0
+
+    def add(self, other: "StepTotals") -> None:
+        self.successes += other.successes
+        self.success_seconds += other.success_seconds
+        self.failures += other.failures
+        self.failure_seconds += other.failure_seconds
+
+
 class ModelStats:
     def __init__(self) -> None:
         self.queue_seconds = Histogram(SECONDS)
@@ -100,14 +116,19 @@ class ModelStats:
         self.batch_rows = Histogram(ROWS)
         self.per_request = TimeTotals()
         self.per_batch_size: dict[int, TimeTotals] = {}
+        self.as_step = StepTotals()
         self.last_run = 0.0
+        self.last_seconds = (0.0, 0.0, 0.0)  # of the last run: to collate, to compute and to split
 
     def add(self, other: "ModelStats") -> None:
         self.queue_seconds.add(other.queue_seconds)
         self.compute_seconds.add(other.compute_seconds)
         self.batch_rows.add(other.batch_rows)
         self.per_request.add(other.per_request)
+        self.as_step.add(other.as_step)
         self.last_run = max(self.last_run, other.last_run)
+        if other.last_run:
+            self.last_seconds = other.last_seconds
         for rows, totals in other.per_batch_size.items():
             if rows in self.per_batch_size or len(self.per_batch_size) < MAX_BATCH_SIZES:
                 self.per_batch_size.setdefault(rows, TimeTotals()).add(totals)
@@ -123,6 +144,7 @@ class ModelStats:
         self.batch_rows.observe(run.rows)
         self.per_request.record(run, run.requests)
         self.last_run = time.time()
+        self.last_seconds = run.collate, run.compute, run.split
         if run.rows in self.per_batch_size:
             self.per_batch_size[run.rows].record(run, 1)
         elif len(self.per_batch_size) < MAX_BATCH_SIZES:

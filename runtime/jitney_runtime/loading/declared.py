@@ -8,11 +8,14 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 
 from jitney_runtime.config.triton_file import TritonConfig, as_data, datatype_of
+from jitney_runtime.core.description import LabelLines
 from jitney_runtime.core.errors import LoadError, quote, suggest
 from jitney_runtime.core.signature import VARIABLE, Signature
 from jitney_runtime.graph.files import Graph, inside
 from jitney_runtime.graph.nodes import drop_unneeded_nodes, rename
 from jitney_runtime.sources.source import read_lines
+
+_QUEUE_FIELDS = ("priority_levels", "default_priority_level", "default_queue_policy", "priority_queue_policy")
 
 
 def declare_tensors(graph: Graph, triton: TritonConfig) -> Graph:
@@ -46,22 +49,30 @@ def check_types(triton: TritonConfig, signature: Signature) -> None:
 
 def declared_labels(triton: TritonConfig, folder: Path, signature: Signature) -> dict[str, list[str]]:
     """As in Triton, a label belongs to the class with its line's number, and there may be too few or too many."""
-    labels = {}
+    labels: dict[str, list[str]] = {}
     for output in triton.output:
         if output.label_filename and output.name in signature.outputs:
-            lines = read_lines(inside(folder, output.label_filename, "label_filename"))
-            written = list(filter(None, lines))
-            classes = int(np.prod(output.dims)) if output.dims and min(output.dims) > 0 else len(written)
-            labels[output.name] = written if len(written) == classes else (lines + [""] * classes)[:classes]
+            labels[output.name] = LabelLines(read_lines(inside(folder, output.label_filename, "label_filename")))
     return labels
+
+
+def has_batch_axis(triton: TritonConfig, signature: Signature) -> bool:
+    """Triton reads `max_batch_size: 0` as "find out", unless some tensor's dims are given."""
+    if triton.max_batch_size > 0 or any(tensor.dims for tensor in (*triton.input, *triton.output)):
+        return bool(triton.max_batch_size > 0)
+    specs = (*signature.inputs.values(), *signature.outputs.values())
+    return all(spec.shape and spec.shape[0] == VARIABLE for spec in specs)
 
 
 def declared_config(triton: TritonConfig) -> dict[str, Any]:
     """What /config repeats as it was written, since clients shape their requests by it."""
-    if not (triton.input and triton.output):
-        return {}
-    tensors = {"input": [*map(as_data, triton.input)], "output": [*map(as_data, triton.output)]}
-    return {"max_batch_size": triton.max_batch_size, **tensors}
+    written = as_data(triton)
+    fields = ["max_batch_size", "input", "output"] if triton.input and triton.output else []
+    fields += [field for field in ("parameters", "default_model_filename") if written[field]]
+    config = {field: written[field] for field in fields}
+    if batching := written.get("dynamic_batching"):
+        config["dynamic_batching"] = {field: batching[field] for field in _QUEUE_FIELDS if batching.get(field)}
+    return config
 
 
 def _check_type(tensor: Any, onnx_type: int) -> None:

@@ -12,7 +12,7 @@ from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.description import Conversion, Description, KeptState
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.signature import VARIABLE, Signature
-from jitney_runtime.loading.declared import declared_config, declared_labels
+from jitney_runtime.loading.declared import declared_config, declared_labels, has_batch_axis
 from jitney_runtime.sources.source import read_label_lines
 from jitney_runtime.tasks.choice import OpenTask
 
@@ -60,8 +60,13 @@ def describe_graph(
     )
 
 
-def with_declared(description: Description, spec: Spec, more_notes: Sequence[str] = ()) -> Description:
-    """Adds what the model's files say of it as a whole, be it one graph or several."""
+def with_declared(
+    description: Description, spec: Spec, more_notes: Sequence[str] = (), as_saved: Signature | None = None
+) -> Description:
+    """Adds what the model's files say of it as a whole, be it one graph or several.
+
+    `as_saved` is the graph's signature before any fixed batch size was freed.
+    """
     notes = [*spec.notes, *description.notes, *more_notes]
     if (spec.cuda_graphs or spec.tf32) and not description.gpus:
         notes.append("cuda_graphs and tf32 have no effect on the CPU")
@@ -69,7 +74,8 @@ def with_declared(description: Description, spec: Spec, more_notes: Sequence[str
         description,
         notes=notes,
         labels={**description.labels, **_labels(spec, description.signature)},
-        declared=declared_config(spec.declared) if spec.declared else {},
+        declared={**description.declared, **(declared_config(spec.declared) if spec.declared else {})},
+        has_batch_axis=has_batch_axis(spec.declared, as_saved or description.signature) if spec.declared else None,
     )
 
 

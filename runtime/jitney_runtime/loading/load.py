@@ -120,7 +120,7 @@ def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) ->
     description = describe_graph(planned, task, labels, conversion, time.monotonic() - started)
     if not is_stage:
         warmed = warm_up(planned, spec.declared, spec.source.folder) if spec.declared and spec.source.folder else []
-        description = with_declared(description, spec, warmed)
+        description = with_declared(description, spec, warmed, signature)
 
     watch = Watch(spec.options.max_run_seconds, host.on_shortage, partial(last_stop, devices), host.on_fault)
     open_batcher = partial(Batcher, spec.source.name, queue_limits=spec.queue, stats=host.stats, watch=watch)
@@ -171,6 +171,12 @@ def _load_pipeline(spec: Spec, host: Host) -> Pipeline:
     if spec.declared:
         check_types(spec.declared, wiring.signature)
     description = describe_pipeline(spec.source.name, spec.source.version, wiring, [])
+    scheduling = [
+        {"model_name": stated.model, "model_version": stated.version or -1}
+        | {"input_map": step.inputs, "output_map": step.outputs}
+        for stated, step in zip(spec.pipeline, steps, strict=True)
+    ]
+    description = replace(description, declared={"ensemble_scheduling": {"step": scheduling}})
     return Pipeline(with_declared(description, spec), wiring, host.stats, owns_steps=False)
 
 

@@ -30,6 +30,7 @@ class Pipeline:
         self.followers = {
             step: [each for each in wiring.steps if step in wiring.feeders(each)] for step in wiring.steps
         }
+        self.step_stats = {step: step.engine.snapshot().stats for step in wiring.steps}
         self._intake = Intake(wiring.signature, Collator(), {})
         self._engines = [step.engine for step in wiring.steps]
         self._owns_steps = owns_steps
@@ -84,13 +85,13 @@ class Pipeline:
 class _Journey:
     """One item's way through the steps. Its constructor is a `Start`."""
 
-    __slots__ = ("_error", "_on_done", "_pipeline", "_request", "_running", "_started", "_tensors", "_unfed")
+    __slots__ = ("_error", "_on_done", "_pipeline", "_request", "_running", "_spent", "_tensors", "_unfed")
 
     def __init__(self, pipeline: Pipeline, request: Request, on_done: Callable[[Result], None]) -> None:
         self._pipeline = pipeline
         self._on_done: Callable[[Result], None] | None = None  # until it has started: a refusal is raised instead
         self._error: Exception | None = None
-        self._started = monotonic()
+        self._spent = RunTime(1, 1, 0, 0, 0, 0)  # in all its steps
         self._tensors = dict(request.items[0])
         self._unfed = dict(pipeline.feeder_counts)
         self._running: dict[Step, Ticket] = {}
@@ -115,13 +116,14 @@ class _Journey:
             passed = Request(
                 [inputs], request.priority, timeout, is_admitted=request.is_admitted, timeline=request.timeline
             )
-            ticket = step.engine.submit([passed], partial(self._on_step, step))
+            ticket = step.engine.submit([passed], partial(self._on_step, step, monotonic()))
             if self._error is None:
                 self._running[step] = ticket
 
-    def _on_step(self, step: Step, _: Sequence[int], results: Sequence[Result]) -> None:
+    def _on_step(self, step: Step, started: float, _: Sequence[int], results: Sequence[Result]) -> None:
         self._running.pop(step, None)
         (result,) = results
+        self._count(self._pipeline.step_stats[step], result, monotonic() - started)
         if isinstance(result, Exception):
             self._error = _in_step(step, result)
             self.cancel()
@@ -136,12 +138,25 @@ class _Journey:
         if not self._running and self._error is None:
             self._finish()
 
+    def _count(self, stats: ModelStats, result: Result, seconds: float) -> None:
+        if isinstance(result, Exception):
+            stats.as_step.failures += 1
+            stats.as_step.failure_seconds += seconds
+            return
+        stats.as_step.successes += 1
+        stats.as_step.success_seconds += seconds
+        # An engine records a run just before it gives that run's answers.
+        collate, compute, split = stats.last_seconds
+        self._spent.collate += collate
+        self._spent.compute += compute
+        self._spent.split += split
+
     def _finish(self) -> None:
         description, stats = self._pipeline.description, self._pipeline.stats
-        rows = (description.layout.rows(self._tensors) if description.layout else None) or 1
-        # The steps' own statistics have the queues and the batches. Here a request is one run, from end to end.
+        self._spent.rows = (description.layout.rows(self._tensors) if description.layout else None) or 1
+        # The steps' own statistics have the queues and the batches. Here, as in Triton, a request is one run.
         stats.queue_seconds.observe(0)
-        stats.record(RunTime(1, rows, 0, 0, monotonic() - self._started, 0))
+        stats.record(self._spent)
         assert self._on_done is not None
         self._on_done([{name: self._tensors[name] for name in description.signature.outputs}])
 

@@ -119,7 +119,7 @@ def leaving_trail(trail: Trail) -> Iterator[Trail]:
 
 def read_lines(path: Path) -> list[str]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        lines = path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
     except UnicodeDecodeError as error:
         raise LoadError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except OSError as error:

@@ -5,7 +5,8 @@ import ast
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.heads import Activation, Classifier, Labels
-from jitney_runtime.sources.source import read_label_lines
+from jitney_runtime.graph.files import inside
+from jitney_runtime.sources.source import read_label_lines, read_lines
 from jitney_runtime.tasks.context import Context
 
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose", "QuantizeLinear", "DequantizeLinear")
@@ -42,4 +43,15 @@ def find_activation(context: Context, output: str, scores: Array) -> Activation:
 
 def open_classifier(context: Context, output: str, trial: Tensors) -> Classifier:
     scores = trial[output].ravel()
-    return Classifier(output, find_labels(context).checked(scores.size), find_activation(context, output, scores))
+    labels = _declared_labels(context, output, scores.size) or find_labels(context).checked(scores.size)
+    return Classifier(output, labels, find_activation(context, output, scores))
+
+
+def _declared_labels(context: Context, output: str, classes: int) -> Labels | None:
+    """As in Triton, line N of `label_filename` names class N. A class with no label goes by its number."""
+    triton, folder = context.config.declared, context.source.folder
+    names = [each.label_filename for each in triton.output if each.name == output] if triton else []
+    if not (folder and any(names)):
+        return None
+    lines = dict(enumerate(read_lines(inside(folder, names[0], "label_filename"))))
+    return Labels([lines.get(number) or str(number) for number in range(classes)], names[0])

@@ -70,6 +70,7 @@ def model_config(description: Description) -> dict[str, Any]:
     # Triton can describe a batch only on axis 0 of every tensor.
     is_batch_first = (
         layout is not None
+        and description.has_batch_axis is not False
         and all(layout.input_axes.get(name) == 0 for name in signature.inputs)
         and all(axis == 0 for axis in layout.output_axes.values())
     )
@@ -89,17 +90,23 @@ def model_config(description: Description) -> dict[str, Any]:
         "output": [describe(spec) for spec in signature.outputs.values()],
         "instance_group": [{"kind": "KIND_GPU" if gpus else "KIND_CPU", "count": instances, "gpus": gpus}],
     }
-    if description.sequence:
+    declared = dict(description.declared)
+    queue_policy = declared.pop("dynamic_batching", {})
+    if "ensemble_scheduling" in declared:
+        config |= {"platform": "ensemble", "backend": "", "instance_group": []}
+    elif description.sequence:
         config["sequence_batching"] = {"max_sequence_idle_microseconds": int(description.sequence.idle_seconds * 1e6)}
     elif layout:
         config["dynamic_batching"] = {"max_queue_delay_microseconds": int(description.limits.max_delay * 1e6)}
         preferred = list(description.limits.preferred_rows)
         config["dynamic_batching"] |= {"preferred_batch_size": preferred} if preferred else {}
-    return {**config, **description.declared}
+        config["dynamic_batching"] |= queue_policy
+    return config | declared
 
 
 def model_statistics(name: str, version: str, stats: ModelStats, requests: RequestCounts) -> dict[str, Any]:
     successes, failures = requests.success_seconds, requests.failure_seconds
+    as_step = stats.as_step
     return {
         "name": name,
         "version": version,
@@ -107,8 +114,8 @@ def model_statistics(name: str, version: str, stats: ModelStats, requests: Reque
         "inference_count": int(stats.batch_rows.sum),
         "execution_count": stats.batch_rows.count,
         "inference_stats": {
-            "success": _duration(successes.count, successes.sum),
-            "fail": _duration(failures.count, failures.sum),
+            "success": _duration(successes.count + as_step.successes, successes.sum + as_step.success_seconds),
+            "fail": _duration(failures.count + as_step.failures, failures.sum + as_step.failure_seconds),
             "queue": _duration(stats.queue_seconds.count, stats.queue_seconds.sum),
             **_compute_durations(stats.per_request),
             "cache_hit": _duration(0, 0),

@@ -1,6 +1,7 @@
 """Writes an Open Inference Protocol reply, in the form that its request asked for."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParame
 from jitney.protocols.wire import Reply
 from jitney_runtime.core.binary_tensors import write_bytes
 from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
-from jitney_runtime.core.description import Description
+from jitney_runtime.core.description import Description, LabelLines
 from jitney_runtime.core.errors import InvalidRequestError, quote
 
 _PLAIN = OutputParameters()
@@ -82,21 +83,32 @@ class ReplyForm:
         return Reply(200, b"".join(parts + attachments), headers)
 
     def _classify(self, name: str, scores: Array, count: int) -> Array:
-        layout = self.description.layout
-        # A vector is one row's scores, even where its elements happen to be independent.
-        batch_axis = None
-        if scores.ndim >= 2:
-            batch_axis = (layout and layout.output_axes[name]) or 0
+        batch_axis = self._batch_axis(name, scores)
         rows = scores.reshape(1, -1) if batch_axis is None else np.moveaxis(scores, batch_axis, 0)
         rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
         # Inverting an integer reverses the order without overflowing. NaN sorts last.
         descending = ~rows if rows.dtype.kind in "iu" else -rows.astype(np.float64)
         best = np.argsort(descending, axis=1, kind="stable")[:, :count]
         labels = self.description.labels.get(name, [])
-        suffixes = [label and f":{label}" for label in labels] if len(labels) == rows.shape[1] else None
+        if len(labels) != rows.shape[1] and not isinstance(labels, LabelLines):
+            labels = []
         texts = [
-            f"{row[index]!s}:{index}{suffixes[index] if suffixes else ''}"
+            f"{row[index]!s}:{index}{_suffix(labels, index)}"
             for row, indices in zip(rows, best.tolist(), strict=True)
             for index in indices
         ]
         return np.array(texts, dtype=object).reshape(best.shape[1:] if batch_axis is None else best.shape)
+
+    def _batch_axis(self, name: str, scores: Array) -> int | None:
+        """None if the whole tensor is one row's scores."""
+        if self.description.has_batch_axis is not None:
+            return 0 if self.description.has_batch_axis and scores.ndim else None
+        # A vector is one row's scores, even where its elements happen to be independent.
+        if scores.ndim < 2:
+            return None
+        layout = self.description.layout
+        return (layout and layout.output_axes[name]) or 0
+
+
+def _suffix(labels: Sequence[str], index: int) -> str:
+    return f":{labels[index]}" if index < len(labels) and labels[index] else ""

@@ -41,12 +41,14 @@ _GPU_GAUGES = {
 }
 # The names that dashboards and autoscalers built for Triton read.
 _TRITONS: dict[str, Callable[[RequestCounts, Snapshot], float]] = {
-    "request_success": lambda requests, now: requests.success_seconds.count,
-    "request_failure": lambda requests, now: requests.failure_seconds.count,
+    "request_success": lambda requests, now: requests.success_seconds.count + now.stats.as_step.successes,
+    "request_failure": lambda requests, now: requests.failure_seconds.count + now.stats.as_step.failures,
     "count": lambda requests, now: now.stats.batch_rows.sum,
     "exec_count": lambda requests, now: now.stats.batch_rows.count,
     "pending_request_count": lambda requests, now: now.queued_requests,
-    "request_duration_us": lambda requests, now: requests.success_seconds.sum * 1e6,
+    "request_duration_us": lambda requests, now: (
+        (requests.success_seconds.sum + now.stats.as_step.success_seconds) * 1e6
+    ),
     "queue_duration_us": lambda requests, now: now.stats.queue_seconds.sum * 1e6,
     "compute_input_duration_us": lambda requests, now: now.stats.per_request.collate * 1e6,
     "compute_infer_duration_us": lambda requests, now: now.stats.per_request.compute * 1e6,

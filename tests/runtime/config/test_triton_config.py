@@ -138,7 +138,7 @@ def test_the_queue_policy_and_priorities_take_effect(entry_of):
         first = asyncio.ensure_future(answer_of(engine, ROW))
         await runner.started()
         waiting = asyncio.gather(
-            *[answer_of(engine, ROW, priority=each) for each in (0, 2, 9, 1)], return_exceptions=True
+            *[answer_of(engine, ROW, priority=each) for each in (0, 2, 9, 1, 1, 2)], return_exceptions=True
         )
         await asyncio.sleep(0.01)
         priorities = sorted(job.priority for job in engine.batcher.policy.waiting())
@@ -147,7 +147,16 @@ def test_the_queue_policy_and_priorities_take_effect(entry_of):
         await first
         return priorities, [type(each) for each in results]
 
-    assert asyncio.run(fill()) == ([1, 1, 2], [ExpiredError] * 3 + [OverloadedError])
+    assert asyncio.run(fill()) == ([1, 1, 1, 2, 2], [ExpiredError] * 4 + [OverloadedError, ExpiredError])
+
+
+@pytest.mark.parametrize("levels", [0, 2])
+def test_a_queue_of_one_takes_requests_of_any_size_one_after_another(entry_of, levels):
+    config = f"dynamic_batching {{ priority_levels: {levels} default_queue_policy {{ max_queue_size: 1 }} }}"
+    engine = entry_of(USUAL + config).engine
+    for rows in (1, 20, 20, 1):
+        first, second = together(engine, [{"x": noise(rows, 4)}] * 2)
+        assert ((first["y"] == noise(rows, 4) + 1).all(), type(second)) == (True, OverloadedError)
 
 
 def test_session_parameters_take_effect(entry_of):

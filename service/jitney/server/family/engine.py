@@ -39,7 +39,8 @@ def _item(entry: Entry) -> Item:
     figures = version_figures(entry)
     now = figures.snapshot
     runs = now and (now.stats.last_run, now.stats.per_request.count, now.stats.queue_seconds.count)
-    mark = (figures.state, now, runs, *entry.loads.values(), *entry.as_shadow.by_outcome.values())
+    as_step = now and now.stats.as_step.successes + now.stats.as_step.failures
+    mark = (figures.state, now, runs, as_step, *entry.loads.values(), *entry.as_shadow.by_outcome.values())
     return figures.key, mark, figures
 
 
