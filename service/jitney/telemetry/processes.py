@@ -39,4 +39,6 @@ class ProcessMeter:
                 resident, virtual, open_fds = resident + memory.rss, virtual + memory.vms, open_fds + member.num_fds()
         cpu_seconds = round(self._of_the_dead + sum(self._cpu_seconds.values()), 6)
         most_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        return ProcessFigures(cpu_seconds, resident, virtual, open_fds, most_fds, members[0].create_time(), dropped_lines())
+        return ProcessFigures(
+            cpu_seconds, resident, virtual, open_fds, most_fds, members[0].create_time(), dropped_lines()
+        )
