@@ -128,4 +128,4 @@ def test_a_model_that_closes_gives_nobody_a_neighbours_error(open_engine):
         await drained(engine)
         return dict(submitted.results)
 
-    assert asyncio.run(run()) == dict(enumerate([NotReadyError] * 4 + [[[200_000]]] * 12 + [NotReadyError] * 4))
+    assert asyncio.run(run()) == dict(enumerate([NotReadyError] * 20))

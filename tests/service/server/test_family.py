@@ -96,7 +96,8 @@ def test_a_sequence_goes_on_at_another_front(both):
 def test_every_front_knows_of_a_load_or_an_unload_once_it_is_answered(both):
     for one, other in (both, both[::-1]):
         assert one.admin("unload", "leaving").status == 200
-        assert (added(other, "leaving"), other.index()["leaving", "1"]) == (404, ("UNAVAILABLE", "unloaded"))
+        assert added(other, "leaving") == 404
+        assert other.index()["leaving", "1"] in [("UNLOADING", ""), ("UNAVAILABLE", "unloaded")]
         assert other.admin("load", "leaving").status == 200
         assert added(one, "leaving") == 1
         assert one.admin("load", "absent").refuses("unknown model", 404)

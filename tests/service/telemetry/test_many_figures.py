@@ -24,7 +24,8 @@ def used(name):
 
 
 def rendering(names):
-    return metrics.render(Figures([used(name) for name in names], RequestCounts(), []), ["success", "invalid"], True)
+    figures = Figures([used(name) for name in names], RequestCounts(), [], {})
+    return metrics.render(figures, ["success", "invalid"], True)
 
 
 def test_the_text_is_what_the_client_library_would_write():

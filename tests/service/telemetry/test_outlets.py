@@ -22,7 +22,8 @@ import logging
 make_record = logging.getLogRecordFactory()
 def padded(*arguments, **keywords):
     record = make_record(*arguments, **keywords)
-    record.padding = "x" * 20_000
+    if record.name:  # the formatter leaves out whatever a blank record has
+        record.padding = "x" * 20_000
     return record
 logging.setLogRecordFactory(padded)
 """
