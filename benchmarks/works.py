@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchmarks import scaling, servers, workloads
 from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
+from benchmarks.many_models import many_models
 from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
 from benchmarks.pipeline import pipeline
@@ -115,6 +116,7 @@ WORKS = {
     "scale-clients": Work(scaling.clients),
     "scale-body": Work(scaling.body_size),
     "scale-models": Work(scaling.models),
+    "many-models": Work(many_models, ("jitney", "baseline")),
     "footprint": Work(lambda plan: footprint(ROOT / "models" / "repository" / "digits", plan.rounds)),
     "pipeline": Work(pipeline),
     "overload-wide-mlp": Work(lambda plan: overload(workloads.wide_mlp(BUILD), plan)),

@@ -30,6 +30,8 @@ STEADY_OPS = frozenset(
     LeakyRelu Less LinearClassifier LinearRegressor Log LogSoftmax MatMul Max MaxPool Min Mul Neg Normalizer PRelu
     Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Scaler Shape Sigmoid Slice Softmax Softplus Split
     Sqrt Squeeze Sub Sum Tanh Transpose TreeEnsembleClassifier TreeEnsembleRegressor Unsqueeze Where
+    And ArrayFeatureExtractor Binarizer Floor GreaterOrEqual Imputer IsInf IsNaN LabelEncoder LessOrEqual Not
+    OneHotEncoder Or Pow TreeEnsemble
     """.split()  # noqa: SIM905
 )
 

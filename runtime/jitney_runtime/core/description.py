@@ -8,6 +8,7 @@ from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
 from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.table import Table
 from jitney_runtime.core.tasks.task import Task
 
 Outcome = Literal["proved", "tested", "forced", "not batched", "by step"]
@@ -73,6 +74,7 @@ class Description:
     sequence: KeptState | None = None
     task: Task | None = None
     why_no_task: str | None = None  # if its files suggested one
+    table: Table | None = None  # if its inputs are a table's columns
     takes_stacks: bool = False  # whether a `Stack` costs it less than the same requests one by one
     tf32: bool = False
     precision: Conversion | None = None

@@ -12,6 +12,7 @@ from jitney_runtime.core.datatypes import BYTES
 from jitney_runtime.core.description import Conversion, Description, KeptState
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.signature import VARIABLE, Signature
+from jitney_runtime.core.table import table_of
 from jitney_runtime.loading.declared import declared_config, declared_labels, has_batch_axis
 from jitney_runtime.sources.source import read_label_lines
 from jitney_runtime.tasks.choice import OpenTask
@@ -58,6 +59,14 @@ def describe_graph(
         precision=conversion,
         gpu=planned.gpu,
     )
+
+
+def with_table(description: Description, stated: str | None) -> Description:
+    layout = description.layout
+    table = table_of(stated, description.signature)
+    if table and layout and any(layout.input_axes.get(name) != 0 for name in table.inputs):
+        table = None
+    return replace(description, table=table)
 
 
 def with_declared(

@@ -19,6 +19,7 @@ from jitney_runtime.config.spec import Spec, resolve
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, LoadLaterError, RunStoppedError, quote
 from jitney_runtime.core.stats import ModelStats
+from jitney_runtime.core.table import TABLE_KEY
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import count_gpus, find_device
 from jitney_runtime.devices.memory import require_memory
@@ -27,7 +28,7 @@ from jitney_runtime.graph.cutting import cut, prune
 from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
 from jitney_runtime.loading.declared import check_types, declare_tensors
-from jitney_runtime.loading.describing import describe_graph, with_declared
+from jitney_runtime.loading.describing import describe_graph, with_declared, with_table
 from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.loading.snapshots import snapshot
 from jitney_runtime.loading.warm_up import warm_up
@@ -109,7 +110,7 @@ def _load_file(spec: Spec, options: Options, host: Host) -> Engine:
 
 
 def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) -> GraphEngine:
-    started, devices = time.monotonic(), _devices(spec.device)
+    started, devices, stated_table = time.monotonic(), _devices(spec.device), _stated_table(graph)
     graph, signature, labels = prepare(untranspose(graph, spec.sparse), name_all=devices[0].kind == "cuda")
     if spec.sequence:
         check_state(spec.sequence, signature)
@@ -120,7 +121,7 @@ def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) ->
     description = describe_graph(planned, task, labels, conversion, time.monotonic() - started)
     if not is_stage:
         warmed = warm_up(planned, spec.declared, spec.source.folder) if spec.declared and spec.source.folder else []
-        description = with_declared(description, spec, warmed, signature)
+        description = with_declared(with_table(description, stated_table), spec, warmed, signature)
 
     watch = Watch(spec.options.max_run_seconds, host.on_shortage, partial(last_stop, devices), host.on_fault)
     open_batcher = partial(Batcher, spec.source.name, queue_limits=spec.queue, stats=host.stats, watch=watch)
@@ -153,6 +154,7 @@ def _load_stages(spec: Spec, graph: Graph, host: Host) -> Pipeline:
     inputs = [value.name for value in graph.proto.graph.input if value.name in taken]
     wiring = wire(steps, inputs, [value.name for value in graph.proto.graph.output])
     description = describe_pipeline(spec.source.name, spec.source.version, wiring, notes)
+    description = with_table(description, _stated_table(graph))
     return Pipeline(with_declared(description, spec), wiring, host.stats, owns_steps=True)
 
 
@@ -178,6 +180,10 @@ def _load_pipeline(spec: Spec, host: Host) -> Pipeline:
     ]
     description = replace(description, declared={"ensemble_scheduling": {"step": scheduling}})
     return Pipeline(with_declared(description, spec), wiring, host.stats, owns_steps=False)
+
+
+def _stated_table(graph: Graph) -> str | None:
+    return next((entry.value for entry in graph.proto.metadata_props if entry.key == TABLE_KEY), None)
 
 
 def _devices(names: Sequence[str]) -> list[Device]:

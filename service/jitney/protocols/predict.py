@@ -65,7 +65,7 @@ class PredictDecoder:
 
     def _decode(self, body: bytes, headers: Headers) -> JsonExchange:
         kind, limit = self._items, self._settings.max_instances
-        named = dict(parse_qsl(headers.get(QUERY, b"").decode(errors="replace")))
+        named = _query(headers)
         content_type = headers.get(b"content-type", b"")
         is_upload = content_type.lower().startswith(b"multipart/form-data")
         if kind and kind.read_files and (is_upload or not _is_json(body)):
@@ -90,20 +90,36 @@ class PredictDecoder:
         request = scheduled([rows.read_columns(envelope.inputs, self._description.signature)], parameters)
         return JsonExchange(request, lambda answers: {"outputs": rows.write_columns(answers[0])})
 
+    def for_table(self, tensors: Tensors, headers: Headers) -> JsonExchange:
+        """For a table that came in another format."""
+        return self._for_table(tensors, _merged(None, _query(headers)))
+
+    def _for_table(self, tensors: Tensors, parameters: PredictParameters) -> JsonExchange:
+        description, count = self._description, len(next(iter(tensors.values())))
+        _options(parameters, ())
+        items = [tensors] if count else []
+        if any((description.signature.inputs[name].shape or ())[:1] == (1,) for name in tensors):
+            items = [{name: array[row : row + 1] for name, array in tensors.items()} for row in range(count)]
+        return self._exchange(items, count, parameters)
+
     def _for_rows(self, items: list[msgspec.Raw], parameters: PredictParameters) -> JsonExchange:
         description, count = self._description, len(items)
         _options(parameters, ())
         each = each_item(items, lambda item: rows.read_row(item, description, {}))
         joined = rows.stacked(each, description) if count > 1 else None
-        if joined is None and count > 1 and (parameters.sequence_id or description.sequence):
+        return self._exchange([joined] if joined else each, count, parameters)
+
+    def _exchange(self, items: list[Tensors], count: int, parameters: PredictParameters) -> JsonExchange:
+        """`count` rows, as one item or as an item each."""
+        if len(items) > 1 and (parameters.sequence_id or self._description.sequence):
             raise InvalidRequestError("a sequence's instances must all have one shape")
-        per_answer, layout = 1 if joined is None else count, description.layout
+        per_answer, layout = count if len(items) == 1 else 1, self._description.layout
 
         def document(answers: Sequence[Tensors]) -> dict[str, Any]:
             return {"predictions": [row for outputs in answers for row in rows.write_rows(outputs, per_answer, layout)]}
 
         # With no instances there is nothing to run, and no sequence to touch.
-        return JsonExchange(scheduled([joined] if joined else each, parameters if items else None), document)
+        return JsonExchange(scheduled(items, parameters if items else None), document)
 
     def _column_for_task(self, kind: Items, column: msgspec.Raw) -> list[msgspec.Raw]:
         """The items of a lone column of texts, pictures or sparse rows. Empty if the columns are tensors."""
@@ -138,6 +154,10 @@ class PredictDecoder:
             return {key: found}
 
         return JsonExchange(request, document)
+
+
+def _query(headers: Headers) -> dict[str, str]:
+    return dict(parse_qsl(headers[QUERY].decode(errors="replace"))) if headers.get(QUERY) else {}
 
 
 def _merged(in_body: PredictParameters | None, named: dict[str, str]) -> PredictParameters:

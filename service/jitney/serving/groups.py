@@ -31,7 +31,7 @@ MAX_KIND_CHARACTERS = 1024
 LONGEST_REST = 1024
 # Answers larger than this in all are written on a thread, one at a time.
 MAX_ANSWER_BYTES = 4 * SMALL_BYTES
-_READ_BY_DECODERS = (JSON_LENGTH, b"content-type")
+_READ_BY_DECODERS = (JSON_LENGTH, b"content-type", b"accept")
 
 C = TypeVar("C")
 C_contra = TypeVar("C_contra", contravariant=True)

@@ -1,0 +1,148 @@
+"""Which of a model's inputs takes each column of a table, and what stands for a gap in it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from jitney_runtime.core.datatypes import BYTES, Array, Datatype
+from jitney_runtime.core.errors import LoadError, quote
+from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
+
+TABLE_KEY = "jitney.table"  # among a graph's metadata_props
+# A wider matrix that states no columns is taken for a plain tensor.
+MAX_GUESSED_COLUMNS = 4096
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    input: str
+    datatype: Datatype
+    index: int | None = None  # in its input, if that is a matrix
+    missing: float | str | None = None  # what is fed for a gap; None: the model takes none
+    categories: Sequence[float | str] | None = None  # if the model refuses any other value
+
+    @cached_property
+    def allowed(self) -> frozenset[float | str]:
+        """The categories and the gap, as its input holds them."""
+        values = [*(self.categories or ()), *([] if self.missing is None else [self.missing])]
+        return frozenset(np.array(values, self.datatype.dtype).tolist())
+
+    def first_unknown(self, values: Array) -> int | None:
+        """The first row that has none of the categories. NaN is a gap, which is not for this to judge."""
+        if self.categories is None or self.allowed.issuperset(cells := values.tolist()):
+            return None
+        return next((row for row, cell in enumerate(cells) if cell == cell and cell not in self.allowed), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]  # a name that feeds several inputs is here once for each
+    inputs: Mapping[str, TensorSpec]
+    ignored: Sequence[str] = ()  # accepted, and never needed
+    named: bool = True  # False: the names are made up, so callers' own names stand for positions
+    order: Sequence[str] = ()  # of all names, the ignored ones too, if it is known
+    is_stated: bool = False  # by the graph's metadata, rather than guessed from its inputs
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(column.name for column in self.columns))
+
+    @cached_property
+    def known(self) -> frozenset[str]:
+        return frozenset([*self.names, *self.ignored])
+
+    def shape(self, name: str, rows: int) -> tuple[int, ...]:
+        """Of the input of that name."""
+        return (rows, *(self.inputs[name].shape or ())[1:])
+
+
+class _StatedColumn(msgspec.Struct):
+    name: str
+    input: str
+    index: int | None = None
+    missing: int | float | str | None = None
+    categories: list[bool | int | float | str] | None = None
+
+
+class _Stated(msgspec.Struct):
+    columns: list[_StatedColumn]
+    ignored: list[str] = []
+    named: bool = True
+    order: list[str] = []
+
+
+def table_of(stated: str | None, signature: Signature) -> Table | None:
+    """`stated` is the text under TABLE_KEY. None if the inputs are not a table's columns."""
+    if stated is None:
+        return _guessed(signature)
+    try:
+        return _checked(msgspec.json.decode(stated, type=_Stated), signature)
+    except (msgspec.DecodeError, ValueError, OverflowError) as error:
+        raise LoadError(
+            f"the graph's metadata {TABLE_KEY} does not fit it: {error}; convert the model again, or remove that entry"
+        ) from error
+
+
+def _width(spec: TensorSpec) -> int | None:
+    if spec.shape is None or len(spec.shape) not in (1, 2):
+        return None
+    width = spec.shape[1] if len(spec.shape) == 2 else 1
+    return None if width in (VARIABLE, 0) else width
+
+
+def _guessed(signature: Signature) -> Table | None:
+    inputs = {spec.name: spec for spec in signature.required}
+    widths = [_width(spec) for spec in inputs.values()]
+    if set(widths) == {1}:
+        return Table([Column(name, name, spec.datatype) for name, spec in inputs.items()], inputs)
+    if len(widths) != 1 or widths[0] is None or widths[0] > MAX_GUESSED_COLUMNS:
+        return None
+    (spec,) = inputs.values()
+    columns = [Column(str(index), spec.name, spec.datatype, index) for index in range(widths[0])]
+    return Table(columns, inputs, named=False)
+
+
+def _checked(stated: _Stated, signature: Signature) -> Table:
+    inputs = {spec.name: spec for spec in signature.required}
+    # A column's input may have gone, with the outputs that needed it.
+    used = [each for each in stated.columns if each.input in inputs]
+    places = {(each.input, each.index or 0) for each in used}
+    counts = Counter(each.input for each in used)
+    for name, spec in inputs.items():
+        if counts[name] != _width(spec) or any((name, index) not in places for index in range(counts[name])):
+            raise ValueError(f"it must name one column for each place in a row of input {spec}")
+    if not used:
+        raise ValueError("it names no column")
+    columns = []
+    for each in used:
+        datatype = inputs[each.input].datatype
+        if any(isinstance(value, str) != (datatype is BYTES) for value in each.categories or ()):
+            raise ValueError(f"column {quote(each.name)} is {datatype.name}, which cannot hold its `categories`")
+        columns.append(Column(each.name, each.input, datatype, each.index, _missing(each, datatype), each.categories))
+    names = {column.name for column in columns}
+    everything = list(dict.fromkeys([*(each.name for each in stated.columns), *stated.ignored]))
+    if stated.order and sorted(stated.order) != sorted(everything):
+        raise ValueError("`order` must list each column once, the ignored ones too")
+    order = stated.order or ([] if stated.ignored else everything)
+    return Table(columns, inputs, [name for name in everything if name not in names], stated.named, order, True)
+
+
+def _missing(column: _StatedColumn, datatype: Datatype) -> float | str | None:
+    given = column.missing
+    if given is None or (datatype is BYTES and isinstance(given, str)):
+        return given
+    if datatype.is_float and given == "NaN":
+        return math.nan
+    if (
+        datatype is BYTES
+        or isinstance(given, str)
+        or not (datatype.is_float or np.array(given, datatype.dtype) == given)
+    ):
+        raise ValueError(f"column {quote(column.name)} is {datatype.name}, which cannot hold its `missing`")
+    return given
