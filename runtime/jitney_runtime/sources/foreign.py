@@ -1,6 +1,7 @@
 """Recognises other frameworks' model files by their names and first bytes. Nothing in them is ever run."""
 
 import enum
+import re
 import shlex
 import zipfile
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ class Format(enum.Enum):
     PADDLE_FOLDER = "a model in Paddle's old folder format"
     KERAS = "a Keras model"
     PICKLE = "a pickle, such as scikit-learn's models are saved in"
+    SKOPS = "a skops file"
+    XGBOOST = "an XGBoost model"
+    LIGHTGBM = "a LightGBM model"
+    MLFLOW = "an MLflow model"
     TORCH_EXPORT = "a torch.export program"
     TRANSFORMERS = "a Transformers model"
     CNTK = "a CNTK model"
@@ -20,6 +25,8 @@ class Format(enum.Enum):
     TORCH_CHECKPOINT = "a PyTorch checkpoint or TorchScript file"
     PADDLE_WEIGHTS = "a Paddle checkpoint"
     KERAS_WEIGHTS = "a Keras checkpoint"
+    XGBOOST_DUMP = "a dump of XGBoost's trees"
+    LIGHTGBM_DUMP = "a dump of LightGBM's trees"
 
 
 # The formats that `jitney convert` cannot read.
@@ -45,9 +52,16 @@ WAYS_OUT = {
         "It has weights and no graph: load it beside the model's code, run "
         'model.save("model.keras"), and give model.keras to `jitney convert`'
     ),
+    Format.XGBOOST_DUMP: (
+        "It lacks the objective and the base score, and XGBoost cannot read it back: "
+        'run model.save_model("model.json"), and give model.json to `jitney convert`'
+    ),
+    Format.LIGHTGBM_DUMP: (
+        'LightGBM cannot read it back: run booster.save_model("model.txt"), and give model.txt to `jitney convert`'
+    ),
 }
 # Opening one of these can run any code that its author chose.
-PICKLED = (Format.PICKLE, Format.TORCH_EXPORT)
+PICKLED = (Format.PICKLE, Format.TORCH_EXPORT, Format.MLFLOW)
 
 _PICKLE_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
@@ -58,6 +72,18 @@ _TRANSFORMERS_WEIGHTS = (
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+)
+# Boosters are saved under any name. The first bytes tell, after the mark and blanks that an editor may have added.
+_BOOSTER_STARTS = (
+    (
+        Format.XGBOOST,
+        rb'\{\s*("version"\s*:\s*\[[\d\s,]*\]\s*,\s*)?"learner"\s*:\s*\{\s*"(attributes|feature_|gradient_)',
+    ),
+    (Format.XGBOOST, rb"\{(L\0{7}|[iU])\x07learner"),  # UBJSON
+    (Format.XGBOOST, rb"(binf)?.{136}.\0{7}[a-z:_-]+.\0{7}(gbtree|gblinear|dart)"),  # the binary format, until 3.0
+    (Format.LIGHTGBM, rb"tree\s+version=v\d"),
+    (Format.XGBOOST_DUMP, rb'booster\[0\]:\s+0:|\[\s*\{\s*"nodeid"'),
+    (Format.LIGHTGBM_DUMP, rb'\{\s*"name"\s*:\s*"tree"\s*,\s*"version"'),
 )
 _USUAL_STEMS = ("model", "inference")
 
@@ -110,6 +136,8 @@ def find_foreign(path: Path) -> list[Foreign]:
         return list(filter(None, [_from_file(path)]))
     if (path / "__model__").is_file():
         return [Foreign(Format.PADDLE_FOLDER, path)]
+    if (path / "MLmodel").is_file() and not (path / "model.onnx").is_file():
+        return [Foreign(Format.MLFLOW, path)]
     if _is_transformers(path):
         return [Foreign(Format.TRANSFORMERS, path)]
     files = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
@@ -129,6 +157,8 @@ def _from_file(path: Path) -> Foreign | None:
         return None
     if path.name == "__model__":
         return Foreign(Format.PADDLE_FOLDER, path.parent)
+    if path.name == "MLmodel":
+        return Foreign(Format.MLFLOW, path.parent)
     if path.name in ("config.json", *_TRANSFORMERS_WEIGHTS) and _is_transformers(path.parent):
         return Foreign(Format.TRANSFORMERS, path.parent)
     if path.suffix.lower() in (".json", ".pdmodel", ".pdiparams") and sibling(path, ".pdiparams"):
@@ -145,11 +175,16 @@ def _is_transformers(folder: Path) -> bool:
 
 def _file_format(path: Path) -> Format | None:
     with path.open("rb") as file:
-        start = file.read(8)
+        start = file.read(256)
     name = PurePosixPath(path.name.lower())
     suffix = name.with_suffix("").suffix if name.suffix in _COMPRESSION_SUFFIXES else name.suffix
     if start.startswith(b"PK") and (archived := _archive_format(path)):
         return archived
+    for kind, pattern in _BOOSTER_STARTS:
+        if re.match(rb"(\xef\xbb\xbf)?\s*(%b)" % pattern, start, re.DOTALL):
+            return kind
+    if suffix == ".skops":
+        return Format.SKOPS
     if name.name.endswith(".weights.h5"):
         return Format.KERAS_WEIGHTS
     if suffix in (".keras", ".h5", ".hdf5"):
@@ -179,6 +214,8 @@ def _archive_format(path: Path) -> Format | None:
         return Format.DEEPLEARNING4J
     if {"config.json", "model.weights.h5"} <= names:
         return Format.KERAS
+    if "schema.json" in names and all(name.endswith((".npy", ".npz", ".bin")) for name in names - {"schema.json"}):
+        return Format.SKOPS
     if names & {"archive_format", "serialized_exported_program.json"}:
         return Format.TORCH_EXPORT
     return Format.TORCH_CHECKPOINT if "data.pkl" in names else None

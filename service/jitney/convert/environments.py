@@ -15,12 +15,16 @@ from jitney_runtime.core.errors import quote
 NEWEST_PYTHON = (3, 12)
 
 _TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
+# The full build brings hundreds of megabytes for GPUs. macOS has only one build, without them.
+_XGBOOST = "xgboost" if sys.platform == "darwin" else "xgboost-cpu"
+_BOOSTERS = (f"{_XGBOOST}==3.2.0", "lightgbm==4.7.0")
+_TABLE_FILES = ("skops==0.16.0", "cloudpickle", "pyarrow", "pyyaml")
 _TORCH = ("torch==2.13.0", "onnx==1.24.0", "onnxscript==0.7.2")
 PINS = {
     "paddle-3": ("paddlepaddle==3.3.1", "paddle2onnx==2.1.0", "onnx==1.17.0", "packaging", "setuptools"),
     "paddle-2": ("paddlepaddle==2.6.2", "paddle2onnx==1.3.1", "onnx==1.17.0", "setuptools"),
     "keras": ("keras==3.16.*", "tf2onnx==1.17.*", f"{_TENSORFLOW}==2.22.*"),
-    "scikit-learn": ("scikit-learn==1.9.1", "skl2onnx==1.20.0", "pandas"),
+    "scikit-learn": ("scikit-learn==1.9.1", "skl2onnx==1.20.0", *_BOOSTERS, *_TABLE_FILES, "pandas", "onnxruntime"),
     "torch": _TORCH,
     "transformers": (*_TORCH, "transformers==5.27.1", "sentencepiece"),
 }
@@ -61,4 +65,5 @@ def find_python(environment: str, packages: Sequence[str] = ()) -> Path:
 def _name(requirement: str) -> str:
     """A path or an address stands for itself."""
     named = re.match(r"\s*(\w[\w.-]*)\s*($|[\[<>=!~;@])", requirement)
-    return re.sub(r"[-_.]+", "-", named[1]).lower() if named else requirement
+    name = re.sub(r"[-_.]+", "-", named[1]).lower() if named else requirement
+    return "xgboost" if name == "xgboost-cpu" else name  # two builds of one module

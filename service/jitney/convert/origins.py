@@ -12,7 +12,8 @@ from jitney_runtime.sources.foreign import Foreign, Format, find_foreign, siblin
 from jitney_runtime.sources.source import SIDE_FILES
 
 READABLE = (
-    "a Paddle inference model, a Keras .keras or .h5 file, a pickled scikit-learn model, "
+    "a Paddle inference model, a Keras .keras or .h5 file, a scikit-learn model in a pickle or a .skops file, "
+    "an XGBoost or LightGBM model, an MLflow model folder, "
     "a torch.export .pt2 file, or a Transformers folder with config.json and its weights"
 )
 _TOKENIZER_FILES = ("vocab.*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
@@ -33,6 +34,8 @@ def find_model(source: str) -> Foreign:
     if len(found) > 1:
         raise ConvertError(f"{path} holds several models ({quote_all(each.path.name for each in found)}); name one")
     if not found:
+        if path.is_file():
+            _check_file(path)
         is_onnx = path.suffix.lower() == ".onnx" or (path / "model.onnx").is_file()
         raise ConvertError(f"{path} is ONNX already; serve it as it is" if is_onnx else f"{path} is not {READABLE}")
     (model,) = found
@@ -63,6 +66,8 @@ def _needed_files(model: Foreign) -> list[Path]:
         return [model.path, sibling(model.path, ".pdiparams") or model.path.with_suffix(".pdiparams")]
     if model.format is Format.TRANSFORMERS:
         return next(filter(None, ([file for name in names for file in model.path.glob(name)] for names in _WEIGHTS)))
+    if model.format is Format.MLFLOW:
+        return [model.path / "MLmodel", *model.path.glob("model.*")]
     return [model.path / "__model__" if model.format is Format.PADDLE_FOLDER else model.path]
 
 

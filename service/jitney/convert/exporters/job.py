@@ -3,7 +3,7 @@
 model/      model.onnx, and the files that describe it
 cases/N/    inputs.npz and the framework's own outputs.npz, in the order of the graph's inputs and outputs
 error.txt   why it failed
-needs.txt   a requirement with which it should be run again
+needs.txt   the requirements with which it should be run again, one a line
 """
 
 import re
@@ -50,8 +50,12 @@ class Job:
         names = ", ".join(f'"{each.name}"' for each in inputs)
         raise Refusal(f"it fails on random inputs; give real values of {names} with --example. {describe(failure)}")
 
-    def ask_for(self, requirement: str) -> None:
-        (self.workspace / "needs.txt").write_text(requirement, "utf-8")
+    def ask_for(self, requirement: str) -> bool:
+        """False if an earlier run asked too. Then it is installed, or the user chose another version."""
+        needs = self.workspace / "needs.txt"
+        asked = needs.read_text("utf-8").splitlines() if needs.exists() else []
+        needs.write_text("\n".join(dict.fromkeys([*asked, requirement])), "utf-8")
+        return requirement not in asked
 
     def _save(self, cases: list[list[Array]], answer: Answer) -> list[list[Array]]:
         for number, inputs in enumerate(cases):
