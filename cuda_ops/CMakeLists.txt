@@ -22,7 +22,7 @@ target_compile_options(jitney_ops PRIVATE -Wall -Wextra -fno-trapping-math -ffp-
 set_target_properties(jitney_ops PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 install(TARGETS jitney_ops LIBRARY DESTINATION jitney_ops)
 
-add_library(jitney_json MODULE ../service/csrc/json_numbers.cpp)
+add_library(jitney_json MODULE ../service/csrc/json_numbers.cpp ../service/csrc/json_tables.cpp)
 target_compile_features(jitney_json PRIVATE cxx_std_17)
 target_compile_options(jitney_json PRIVATE -Wall -Wextra)
 install(TARGETS jitney_json LIBRARY DESTINATION jitney)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[2] / "service/csrc/json_numbers.cpp"
+SOURCES = sorted((Path(__file__).resolve().parents[2] / "service/csrc").glob("*.cpp"))
 FLAGS = "-std=c++17 -O1 -g -fPIC -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 LIBRARY = "SANITIZED_JSON_LIBRARY"
 
@@ -27,8 +27,8 @@ def libraries_to_load_first():
 
 def build_and_run():
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["g++", *FLAGS.split(), "-c", SOURCE, "-o", f"{folder}/json.o"], check=True)
-        subprocess.run(["g++", "-shared", f"{folder}/json.o", "-o", f"{folder}/json.so"], check=True)
+        subprocess.run(["g++", *FLAGS.split(), "-c", *SOURCES], cwd=folder, check=True)
+        subprocess.run(["g++", "-shared", *Path(folder).glob("*.o"), "-o", f"{folder}/json.so"], check=True)
         environment = {
             LIBRARY: f"{folder}/json.so",
             "LD_PRELOAD": " ".join(libraries_to_load_first()),

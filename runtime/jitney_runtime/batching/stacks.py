@@ -9,7 +9,7 @@ from itertools import pairwise
 from jitney_runtime.batching.batcher import Batcher, Job, Plan
 from jitney_runtime.batching.intake import Form
 from jitney_runtime.config.spec import Spec
-from jitney_runtime.core.datatypes import BYTES, Tensors
+from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.engine import OnDone, OneByOne, Start, tell
 from jitney_runtime.core.errors import DeviceError, JitneyError, NotReadyError
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
@@ -32,7 +32,7 @@ def may_stack(plan: Plan, spec: Spec) -> bool:
 
 def queue_whole(batcher: Batcher, start: Start, stack: Stack, on_done: OnDone) -> "_Queued | None":
     """None if any of its requests might be refused, or would not batch. Each then needs an answer of its own."""
-    if batcher.is_closed or any(array.ndim < 2 or array.dtype == BYTES.dtype for array in stack.tensors.values()):
+    if batcher.is_closed or any(array.ndim < 2 for array in stack.tensors.values()):
         return None
     try:
         inputs, form = batcher.intake.accept(_end_to_end(stack.tensors))

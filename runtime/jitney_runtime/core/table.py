@@ -48,6 +48,7 @@ class Table:
     named: bool = True  # False: the names are made up, so callers' own names stand for positions
     order: Sequence[str] = ()  # of all names, the ignored ones too, if it is known
     is_stated: bool = False  # by the graph's metadata, rather than guessed from its inputs
+    underscores: bool = False  # the source wrote the spaces in its names as underscores
 
     @cached_property
     def names(self) -> list[str]:
@@ -56,6 +57,26 @@ class Table:
     @cached_property
     def known(self) -> frozenset[str]:
         return frozenset([*self.names, *self.ignored])
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Column]]:
+        found: dict[str, list[Column]] = {}
+        for column in self.columns:
+            found.setdefault(column.name, []).append(column)
+        return found
+
+    @cached_property
+    def by_input(self) -> dict[str, list[Column]]:
+        found: dict[str, list[Column]] = {name: [] for name in self.inputs}
+        for column in sorted(self.columns, key=lambda column: column.index or 0):
+            found[column.input].append(column)
+        return found
+
+    def own_name(self, name: str) -> str:
+        """A caller's name for a column, as the table spells it."""
+        if self.underscores and name not in self.known and name.replace(" ", "_") in self.known:
+            return name.replace(" ", "_")
+        return name
 
     def shape(self, name: str, rows: int) -> tuple[int, ...]:
         """Of the input of that name."""
@@ -75,6 +96,7 @@ class _Stated(msgspec.Struct):
     ignored: list[str] = []
     named: bool = True
     order: list[str] = []
+    underscores: bool = False
 
 
 def table_of(stated: str | None, signature: Signature) -> Table | None:
@@ -130,7 +152,8 @@ def _checked(stated: _Stated, signature: Signature) -> Table:
     if stated.order and sorted(stated.order) != sorted(everything):
         raise ValueError("`order` must list each column once, the ignored ones too")
     order = stated.order or ([] if stated.ignored else everything)
-    return Table(columns, inputs, [name for name in everything if name not in names], stated.named, order, True)
+    ignored = [name for name in everything if name not in names]
+    return Table(columns, inputs, ignored, stated.named, order, is_stated=True, underscores=stated.underscores)
 
 
 def _missing(column: _StatedColumn, datatype: Datatype) -> float | str | None:

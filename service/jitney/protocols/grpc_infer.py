@@ -58,7 +58,7 @@ class GrpcDecoder:
                 raise InvalidRequestError("contents cannot be mixed with raw_input_contents")
             return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
 
-        request = scheduled([read_inputs(envelope, signature, values, self._max_strings)], envelope.parameters)
+        request = scheduled([read_inputs(envelope, self._description, values, self._max_strings)], envelope.parameters)
         return _Exchange(request, message.id or None, ReplyForm(envelope, self._description))
 
 

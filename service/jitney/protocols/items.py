@@ -12,7 +12,8 @@ import orjson
 from jitney.protocols import rows
 from jitney.protocols.json_body import read_part
 from jitney.protocols.json_tensors import write_nested
-from jitney.protocols.wire import Reply
+from jitney.protocols.table_templates import TableTemplate
+from jitney.protocols.wire import Decoded, Reply
 from jitney.settings import Settings
 from jitney_runtime.core.binary_tensors import read_base64
 from jitney_runtime.core.datatypes import Tensors
@@ -33,6 +34,7 @@ class JsonExchange:
     request: Request
     document: Callable[[Sequence[Tensors]], Any]  # the reply, from the answers
     id: str | None = None
+    table_template: Callable[[Decoded], TableTemplate] | None = None  # if its body was a table and nothing more
 
     def encode(self, answers: Sequence[Tensors]) -> Reply:
         # NumPy's values go through `write_nested`, since orjson would write NaN as null.

@@ -92,8 +92,10 @@ def read_nested(text: msgspec.Raw, datatype: Datatype) -> Array:
     return _read(data, outline, datatype, shape, takes_base64=datatype is BYTES)
 
 
-def _is_base64(value: Any) -> bool:
-    return type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
+def text_in(value: Any) -> Any:
+    """The text that {"b64": ...} stands for. Any other value stays as it is."""
+    is_base64 = type(value) is dict and value.keys() == {"b64"} and type(value["b64"]) is str
+    return read_text(memoryview(read_base64(value["b64"]))) if is_base64 else value
 
 
 def _has_values(outline: bytes) -> bool:
@@ -129,7 +131,17 @@ def write_nested(array: Array) -> Any:
     rows = PIECE_VALUES // row_size
     if len(array) <= rows:
         return orjson.Fragment(_write_rows(array))
-    return orjson.Fragment(_joined([_write_rows(array[start : start + rows]) for start in range(0, len(array), rows)]))
+    return orjson.Fragment(
+        joined_lists([_write_rows(array[start : start + rows]) for start in range(0, len(array), rows)])
+    )
+
+
+def write_each(array: Array) -> list[bytes]:
+    """The text of each row, for an array small enough to write at once."""
+    if array.dtype == BYTES.dtype or not array.size:
+        return list(map(orjson.dumps, array.tolist()))
+    closing, opening = b"]" * (array.ndim - 1), b"[" * (array.ndim - 1)
+    return _write_rows(array)[1:-1].replace(closing + b"," + opening, closing + b" " + opening).split(b" ")
 
 
 def _write_rows(array: Array) -> bytes:
@@ -144,10 +156,10 @@ def write_values(array: Array) -> bytes:
     write = _write_rows if flat.dtype in _NOT_FOR_ORJSON else _write_piece
     if flat.size <= PIECE_VALUES:
         return write(flat)
-    return _joined([write(flat[start : start + PIECE_VALUES]) for start in range(0, flat.size, PIECE_VALUES)])
+    return joined_lists([write(flat[start : start + PIECE_VALUES]) for start in range(0, flat.size, PIECE_VALUES)])
 
 
-def _joined(pieces: list[bytes]) -> bytes:
+def joined_lists(pieces: list[bytes]) -> bytes:
     """Lists as one list."""
     for place, piece in enumerate(pieces):
         pieces[place] = piece[1:-1]
@@ -230,7 +242,7 @@ def _read_piece(data: bytes, outline: bytes, datatype: Datatype, takes_base64: b
         except (msgspec.DecodeError, ValueError) as error:
             raise InvalidRequestError(f"the data holds something that is not a {datatype.name}: {error}") from error
         if takes_base64 and b"{" in outline:
-            values = [read_text(memoryview(read_base64(each["b64"]))) if _is_base64(each) else each for each in values]
+            values = list(map(text_in, values))
         array = convert_values(values, datatype)
     if array.size != outline.count(b",") + 1:
         raise InvalidRequestError("the data holds an empty list in place of a value")

@@ -60,7 +60,7 @@ class OipDecoder:
         if len(self._remembered) >= MAX_REMEMBERED_ENVELOPES:
             self._remembered.clear()
         datatype = self._description.signature.inputs[tensor.name].datatype
-        if reader := plain_reader(b"[", datatype, tensor.shape):
+        if tensor.datatype.upper() == datatype.name and (reader := plain_reader(b"[", datatype, tensor.shape)):
             self._remembered[around] = _Remembered(tensor.name, reader, form)
 
 

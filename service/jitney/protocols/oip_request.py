@@ -17,7 +17,7 @@ from jitney_runtime.core.datatypes import BY_NAME, BYTES, Array, Datatype, Tenso
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote, shorten
 from jitney_runtime.core.request import Request
-from jitney_runtime.core.signature import VARIABLE, Signature
+from jitney_runtime.core.signature import VARIABLE
 
 JSON_LENGTH = b"inference-header-content-length"
 # The depth of a tensor's parameters.
@@ -137,7 +137,7 @@ def read_request(
         own, binary = binary[:size], binary[size:]
         return read_bytes(own, datatype, tensor.shape)
 
-    inputs = read_inputs(envelope, description.signature, values, settings.max_strings)
+    inputs = read_inputs(envelope, description, values, settings.max_strings)
     if binary:
         raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
     return envelope, scheduled([inputs], envelope.parameters)
@@ -145,29 +145,39 @@ def read_request(
 
 def read_inputs(
     envelope: InferRequest,
-    signature: Signature,
+    description: Description,
     values: Callable[[int, InputTensor, Datatype], Array],
     max_strings: int,
 ) -> Tensors:
     """`values` reads one tensor's data, wherever the transport keeps it."""
     inputs: Tensors = {}
-    strings = 0
+    signature, strings = description.signature, 0
     for position, tensor in enumerate(envelope.inputs):
-        datatype, shape = signature.input(tensor.name).datatype, tensor.shape
+        datatype = wanted = signature.input(tensor.name).datatype
+        shape = tensor.shape
         try:
             if tensor.name in inputs:
                 raise InvalidRequestError("it is given twice")
             if tensor.datatype != datatype.name and tensor.datatype.upper() != datatype.name:
-                raise InvalidRequestError(f"the model takes {datatype.name}, got {shorten(tensor.datatype)}")
+                datatype = _narrower(tensor.datatype, datatype, description)
             check_extent(shape)
             if datatype is BYTES:
                 check_strings(strings := strings + math.prod(shape), max_strings)
             if tensor.parameters is not None and tensor.parameters.shared_memory_region is not None:
                 raise InvalidRequestError("shared memory is not supported; send the data in the body")
-            inputs[tensor.name] = values(position, tensor, datatype)
+            array = values(position, tensor, datatype)
+            inputs[tensor.name] = array if datatype is wanted else array.astype(wanted.dtype)
         except InvalidRequestError as error:
             raise type(error)(f"input {quote(tensor.name)}: {error}") from None
     return inputs
+
+
+def _narrower(given: str, wanted: Datatype, description: Description) -> Datatype:
+    """A converted table's numbers are FP64, whatever the source's columns were. So they may be sent as any number."""
+    datatype, table = BY_NAME.get(given.upper(), BYTES), description.table
+    if datatype is BYTES or wanted.name != "FP64" or table is None or not table.is_stated:
+        raise InvalidRequestError(f"the model takes {wanted.name}, got {shorten(given)}")
+    return datatype
 
 
 def scheduled(items: Sequence[Tensors], given: Scheduling | None) -> Request:

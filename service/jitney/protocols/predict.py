@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
@@ -12,13 +13,17 @@ from msgspec import Meta, Struct
 from jitney.protocols import rows
 from jitney.protocols.items import Items, JsonExchange, each_item, head_answers, items_of
 from jitney.protocols.json_body import opens_with, read_envelope, read_items, read_part
+from jitney.protocols.json_tables import form_of, read_table
 from jitney.protocols.oip_request import Scheduling, scheduled
+from jitney.protocols.table_reader import TableReader
+from jitney.protocols.table_templates import TableTemplate
+from jitney.protocols.tables import GapError, joined, table_for
 from jitney.protocols.uploads import read_upload
 from jitney.protocols.wire import QUERY, Headers
 from jitney.settings import Settings
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
-from jitney_runtime.core.errors import InvalidRequestError, shorten
+from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
 from jitney_runtime.core.tasks.heads import Options
 
 
@@ -41,11 +46,27 @@ class PredictRequest(Struct):
     inputs: Annotated[msgspec.Raw, Meta(description="Columns: a tensor, or tensors by name.")] = msgspec.field(
         default_factory=msgspec.Raw
     )
+    dataframe_records: Annotated[
+        msgspec.Raw,
+        Meta(
+            description='A data frame, as pandas writes it with orient="records".',
+            extra_json_schema={"type": "array", "items": {"type": "object"}},
+        ),
+    ] = msgspec.field(default_factory=msgspec.Raw)
+    dataframe_split: Annotated[
+        msgspec.Raw,
+        Meta(
+            description='A data frame, as pandas writes it with orient="split".', extra_json_schema={"type": "object"}
+        ),
+    ] = msgspec.field(default_factory=msgspec.Raw)
     parameters: PredictParameters | None = None
 
 
 _DECODER = msgspec.json.Decoder(PredictRequest)
 _is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
+_KEYS = ("instances", "inputs", "dataframe_records", "dataframe_split")
+_opening = re.compile(rb'\s{0,64}\{\s{0,64}("(%s)")\s{0,64}:\s{0,64}' % "|".join(_KEYS).encode()).match
+_first_item = re.compile(rb"\[[ \t\r\n]*+(.)", re.DOTALL).match
 
 
 class PredictDecoder:
@@ -54,6 +75,10 @@ class PredictDecoder:
         self._items = items_of(description, settings)
         self._settings = settings
         self.is_slow = self._items is not None and self._items.is_slow
+        table = self._table = description.table
+        self._is_stated = table is not None and table.is_stated
+        self._reader = TableReader(table, settings) if table and TableReader.can_read(table) else None
+        self._takes_one_row = any((spec.shape or ())[:1] == (1,) for spec in description.signature.required)
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
         try:
@@ -73,49 +98,118 @@ class PredictDecoder:
             parameters = _merged(None, named | form)
             return self._for_task(kind.read_files(files), parameters, "predictions")
 
+        if kind is None and not named and (exchange := self._for_plain_table(body)):
+            return exchange
+
         envelope = read_envelope(body, _DECODER, self._settings)
         parameters = _merged(envelope.parameters, named)
-        if bool(len(envelope.instances)) == bool(len(envelope.inputs)):
-            raise InvalidRequestError("the body needs either `instances`, for rows, or `inputs`, for columns")
-        if len(envelope.instances):
-            items = read_items(envelope.instances, "instances", limit)
-            if kind and items and kind.starts(items[0]):
+        keys = [key for key in _KEYS if len(getattr(envelope, key))]
+        if len(keys) != 1:
+            raise InvalidRequestError(
+                "the body needs either `instances`, for rows, or `inputs`, for columns; "
+                "or else `dataframe_records` or `dataframe_split`, for a data frame"
+            )
+        key, text = keys[0], getattr(envelope, keys[0])
+        if kind and key == "instances":
+            items = read_items(text, key, limit)
+            if items and kind.starts(items[0]):
                 return self._for_task(kind.read(items, parameters.truncate), parameters, "predictions")
-            return self._for_rows(items, parameters)
-        if kind and (items := self._column_for_task(kind, envelope.inputs)):
-            return self._for_task(kind.read(items, parameters.truncate), parameters, "outputs")
-        if kind and kind.not_as_columns and kind.starts(envelope.inputs):
-            raise InvalidRequestError(kind.not_as_columns)
+        if kind and key == "inputs":
+            if items := self._column_for_task(kind, text):
+                return self._for_task(kind.read(items, parameters.truncate), parameters, "outputs")
+            if kind.not_as_columns and kind.starts(text):
+                raise InvalidRequestError(kind.not_as_columns)
         _options(parameters, ())
-        request = scheduled([rows.read_columns(envelope.inputs, self._description.signature)], parameters)
-        return JsonExchange(request, lambda answers: {"outputs": rows.write_columns(answers[0])})
+        if key.startswith("dataframe") or self._is_stated:
+            return self._for_table(self._read_table(text, key), parameters, key)
+        if not self._is_table(key, text):
+            return self._for_tensors(text, key, parameters)
+        return self._for_table_or_tensors(text, key, parameters)
 
     def for_table(self, tensors: Tensors, headers: Headers) -> JsonExchange:
         """For a table that came in another format."""
-        return self._for_table(tensors, _merged(None, _query(headers)))
-
-    def _for_table(self, tensors: Tensors, parameters: PredictParameters) -> JsonExchange:
-        description, count = self._description, len(next(iter(tensors.values())))
+        parameters = _merged(None, _query(headers))
         _options(parameters, ())
+        return self._for_table(tensors, parameters, "instances")
+
+    def _is_table(self, key: str, text: Any) -> bool:
+        """Whether `text` may be read as one. A graph that states no columns takes a table only in the clear cases."""
+        table = self._table
+        if table is None or table.is_stated or key.startswith("dataframe"):
+            return table is not None
+        first = match[1] if (match := _first_item(text)) else None
+        if first is None:
+            return table.named and key == "inputs" and opens_with(text, b"{")
+        return first == (b"{" if table.named else b"[") or len(table.columns) == 1
+
+    def _for_plain_table(self, body: bytes) -> JsonExchange | None:
+        """A body with one key, which the compiled reader takes whole. It needs no other pass over its text."""
+        reader, opening = self._reader, _opening(body)
+        if reader is None or opening is None:
+            return None
+        key, text = opening[2].decode(), memoryview(body)[opening.end() :]
+        form = form_of(key, text)
+        if not self._is_table(key, text) or (key == "inputs" and not self._is_stated):
+            return None
+        if (tensors := reader.read(body, form, opening[1])) is None:
+            return None
+        exchange = self._for_table(tensors, None, key)
+        # One plain matrix is left to the templates of fixed text.
+        if key != "inputs" and (self._is_stated or len(tensors) > 1):
+            exchange.table_template = partial(TableTemplate, reader, form, opening[1], _rows_in(tensors))
+        return exchange
+
+    def _read_table(self, text: msgspec.Raw, key: str) -> Tensors:
+        table, form = table_for(self._description), form_of(key, text)
+        tensors = self._reader and self._reader.read(bytes(text), form)
+        return tensors or read_table(text, form, key, table, self._settings.max_instances)
+
+    def _for_table_or_tensors(self, text: msgspec.Raw, key: str, parameters: PredictParameters) -> JsonExchange:
+        """Rows are quicker to read as a table, and columns as tensors. Each way takes some that the other does not."""
+        errors: list[InvalidRequestError] = []
+        for as_table in (True, False) if key == "instances" else (False, True):
+            try:
+                if as_table:
+                    return self._for_table(self._read_table(text, key), parameters, key)
+                return self._for_tensors(text, key, parameters)
+            except TooLargeError:
+                raise
+            except InvalidRequestError as error:
+                errors.append(type(error)(str(error)))
+        table_error, tensor_error = errors if key == "instances" else reversed(errors)
+        raise table_error if isinstance(table_error, GapError) else tensor_error
+
+    def _for_tensors(self, text: msgspec.Raw, key: str, parameters: PredictParameters) -> JsonExchange:
+        if key == "instances":
+            return self._for_rows(read_items(text, key, self._settings.max_instances), parameters)
+        request = scheduled([rows.read_columns(text, self._description.signature)], parameters)
+        return JsonExchange(request, lambda answers: {"outputs": rows.write_columns(answers[0])})
+
+    def _for_table(self, tensors: Tensors, parameters: PredictParameters | None, key: str) -> JsonExchange:
+        count = _rows_in(tensors)
         items = [tensors] if count else []
-        if any((description.signature.inputs[name].shape or ())[:1] == (1,) for name in tensors):
+        if self._takes_one_row:
             items = [{name: array[row : row + 1] for name, array in tensors.items()} for row in range(count)]
-        return self._exchange(items, count, parameters)
+        exchange = self._exchange(items, count, parameters)
+        if key == "inputs":
+            exchange.document = lambda answers: {"outputs": rows.write_columns(joined(answers)) if answers else []}
+        return exchange
 
     def _for_rows(self, items: list[msgspec.Raw], parameters: PredictParameters) -> JsonExchange:
         description, count = self._description, len(items)
-        _options(parameters, ())
         each = each_item(items, lambda item: rows.read_row(item, description, {}))
-        joined = rows.stacked(each, description) if count > 1 else None
-        return self._exchange([joined] if joined else each, count, parameters)
+        whole = rows.stacked(each, description) if count > 1 else None
+        return self._exchange([whole] if whole else each, count, parameters)
 
-    def _exchange(self, items: list[Tensors], count: int, parameters: PredictParameters) -> JsonExchange:
+    def _exchange(self, items: list[Tensors], count: int, parameters: PredictParameters | None) -> JsonExchange:
         """`count` rows, as one item or as an item each."""
-        if len(items) > 1 and (parameters.sequence_id or self._description.sequence):
+        if len(items) > 1 and ((parameters and parameters.sequence_id) or self._description.sequence):
             raise InvalidRequestError("a sequence's instances must all have one shape")
         per_answer, layout = count if len(items) == 1 else 1, self._description.layout
 
         def document(answers: Sequence[Tensors]) -> dict[str, Any]:
+            if per_answer > 1:
+                return {"predictions": rows.write_table(answers[0], per_answer, layout)}
             return {"predictions": [row for outputs in answers for row in rows.write_rows(outputs, per_answer, layout)]}
 
         # With no instances there is nothing to run, and no sequence to touch.
@@ -154,6 +248,10 @@ class PredictDecoder:
             return {key: found}
 
         return JsonExchange(request, document)
+
+
+def _rows_in(tensors: Tensors) -> int:
+    return len(next(iter(tensors.values())))
 
 
 def _query(headers: Headers) -> dict[str, str]:

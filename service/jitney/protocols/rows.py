@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import orjson
 
 from jitney.protocols.json_body import opens_with, read_part
-from jitney.protocols.json_tensors import read_nested
+from jitney.protocols.json_tensors import PIECE_VALUES, joined_lists, read_nested, write_each, write_nested
 from jitney_runtime.core.datatypes import BY_NAME, Array, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote, quote_all
@@ -96,6 +97,29 @@ def write_rows(outputs: Tensors, rows: int, layout: Layout | None) -> list[Any]:
                 "send them as `inputs`, or one at a time"
             )
     return [write_columns({name: column[row] for name, column in columns.items()}) for row in range(rows)]
+
+
+def write_table(outputs: Tensors, rows: int, layout: Layout | None) -> Any:
+    """What `write_rows` says, for orjson, but by columns where it can."""
+    axes = layout.output_axes if layout else dict.fromkeys(outputs, 0)
+    row_size = sum(array.size for array in outputs.values()) // rows
+    if not 0 < row_size <= PIECE_VALUES or any(
+        axes[name] != 0 or each.shape[:1] != (rows,) for name, each in outputs.items()
+    ):
+        return write_rows(outputs, rows, layout)
+    if len(outputs) == 1:
+        return write_nested(write_columns(outputs))
+    step = PIECE_VALUES // row_size
+    pieces = ({name: array[start : start + step] for name, array in outputs.items()} for start in range(0, rows, step))
+    return orjson.Fragment(joined_lists([b"[%s]" % b",".join(row_texts(piece)) for piece in pieces]))
+
+
+def row_texts(outputs: Tensors) -> list[bytes]:
+    columns = list(map(write_each, outputs.values()))
+    if len(columns) == 1:
+        return columns[0]
+    form = b"{%s}" % b",".join(orjson.dumps(name).replace(b"%", b"%%") + b":%s" for name in outputs)
+    return list(map(form.__mod__, zip(*columns, strict=True)))
 
 
 def write_columns(outputs: Tensors) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from jitney.protocols.json_tensors import convert_values
+from jitney.protocols.json_tensors import convert_values, text_in
 from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote, quote_all, shorten, suggest
@@ -24,6 +24,10 @@ _is_integer = re.compile(r"[-+]?[0-9]{1,40}").fullmatch
 _is_number = re.compile(r"[-+]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][-+]?[0-9]++)?").fullmatch
 # Python's `float` takes more than this, such as 1_000 and other scripts' digits.
 _has_only_numbers = re.compile(r"[-+0-9.eE]*+").fullmatch
+
+
+class GapError(InvalidRequestError):
+    """A value is missing where the model needs one."""
 
 
 def numbered(row: int) -> str:
@@ -42,8 +46,9 @@ def table_for(description: Description) -> Table:
 
 def own_names(table: Table, names: Sequence[str] | None, width: int) -> Sequence[str]:
     """The table's name for each of a caller's `width` columns."""
-    if names is not None and len(set(names)) < len(names):
-        raise InvalidRequestError(f"column {quote(Counter(names).most_common(1)[0][0])} is given more than once")
+    if names is not None:
+        names = list(map(table.own_name, names))
+        _check_each_is_once(names)
     if names is not None and (table.named or table.known.issuperset(names)):
         check_names(table, names)
         return names
@@ -59,7 +64,13 @@ def own_names(table: Table, names: Sequence[str] | None, width: int) -> Sequence
     return order
 
 
+def _check_each_is_once(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise InvalidRequestError(f"column {quote(Counter(names).most_common(1)[0][0])} is given more than once")
+
+
 def check_names(table: Table, names: Sequence[str]) -> None:
+    _check_each_is_once(names)
     given = set(names)
     missing = [name for name in table.names if name not in given]
     for name in names:
@@ -87,18 +98,20 @@ def read_columns(
     tensors = {name: np.empty(table.shape(name, rows), spec.datatype.dtype) for name, spec in table.inputs.items()}
     for column in table.columns if rows else ():
         cells = _from_text(by_name[column.name], column) if as_text else by_name[column.name]
-        values = _read_plain(cells, column)
-        if values is None:
-            values = _read_any(cells, column, table.is_stated, row_name)
-        if (row := column.first_unknown(values)) is not None:
-            given, known = (
-                shorten(msgspec.json.encode(each).decode(), 200) for each in (cells[row], column.categories)
-            )
-            raise InvalidRequestError(
-                f"{row_name(row)}, column {quote(column.name)}: the model was not fitted on {given}; it takes {known}"
-            )
-        tensors[column.input].reshape(rows, -1)[:, column.index or 0] = values
+        tensors[column.input].reshape(rows, -1)[:, column.index or 0] = read_cells(table, column, cells, row_name)
     return tensors
+
+
+def read_cells(table: Table, column: Column, cells: Sequence[Any], row_name: RowName) -> Array:
+    values = _read_plain(cells, column)
+    if values is None:
+        values = _read_any(cells, column, table.is_stated, row_name)
+    if (row := column.first_unknown(values)) is not None:
+        given, known = (shorten(msgspec.json.encode(each).decode(), 200) for each in (cells[row], column.categories))
+        raise InvalidRequestError(
+            f"{row_name(row)}, column {quote(column.name)}: the model was not fitted on {given}; it takes {known}"
+        )
+    return values
 
 
 def read_rows(
@@ -122,24 +135,30 @@ def read_rows(
 
 
 def read_records(
-    table: Table, records: Sequence[Mapping[str, Any]], *, as_text: bool = False, row_name: RowName = numbered
+    table: Table,
+    records: Sequence[Mapping[str, Any]],
+    *,
+    keys: Sequence[str] | None = None,
+    as_text: bool = False,
+    row_name: RowName = numbered,
 ) -> Tensors:
-    """A key that is left out is an error, not a gap: it is more often a mistake."""
-    keys = table.names
+    """With `keys`, every record has just those, and they are taken as a header is.
+
+    A key that is left out is an error, not a gap: it is more often a mistake.
+    """
     for place, record in enumerate(records):
         if place and record.keys() == records[place - 1].keys():
             continue
         try:
-            if place and keys != table.names:
-                raise InvalidRequestError("its columns are not those of the row before")
-            key_of = dict(zip(own_names(table, list(record), len(record)), record, strict=True))
+            if keys is None:
+                check_names(table, list(record))
+            elif record.keys() != set(keys):
+                raise InvalidRequestError("its columns are not those of the first row")
         except InvalidRequestError as error:
             raise InvalidRequestError(f"{row_name(place)}: {error}") from None
-        if place and any(key_of[name] != name for name in keys):
-            raise InvalidRequestError(f"{row_name(place)}: its columns are not those of the row before")
-        keys = [key_of[name] for name in table.names]
-    columns = [[record[key] for record in records] for key in keys]
-    return read_columns(table, table.names, columns, as_text=as_text, row_name=row_name)
+    names = table.names if keys is None else keys
+    columns = [[record[name] for record in records] for name in names]
+    return read_columns(table, names, columns, as_text=as_text, row_name=row_name)
 
 
 def joined(pieces: Sequence[Tensors]) -> Tensors:
@@ -194,7 +213,7 @@ def _read_any(cells: Sequence[Any], column: Column, is_stated: bool, row_name: R
         return convert_values([_value_of(cell, column, is_stated) for cell in cells], column.datatype)
     except InvalidRequestError as error:
         if len(cells) == 1:
-            raise InvalidRequestError(f"{row_name(0)}, column {quote(column.name)}: {error}") from None
+            raise type(error)(f"{row_name(0)}, column {quote(column.name)}: {error}") from None
     # Halving finds the first cell at fault.
     half = len(cells) // 2
     first = _read_any(cells[:half], column, is_stated, row_name)
@@ -203,19 +222,17 @@ def _read_any(cells: Sequence[Any], column: Column, is_stated: bool, row_name: R
 
 def _value_of(cell: Any, column: Column, is_stated: bool) -> Any:
     datatype, kind = column.datatype, type(cell)
-    if kind is list and len(cell) == 1:  # as a row of an input of shape [N, 1]
-        cell, kind = cell[0], type(cell[0])
     is_nan = math.isnan(cell) if kind is float else kind is str and datatype is not BYTES and cell.lower() == "nan"
     # Where the graph does not say which columns take gaps, NaN is a number like any other.
     if cell is None or (is_nan and (is_stated or not datatype.is_float)):
         if column.missing is not None:
             return bool(column.missing) if datatype is BOOL else column.missing
         advice = "takes none in this column" if is_stated else "does not say that it takes one; convert it again if so"
-        raise InvalidRequestError(f"the value is missing, and the model {advice}")
+        raise GapError(f"the value is missing, and the model {advice}")
     if datatype is BOOL:
         return bool(cell) if kind in (int, float) and cell in (0, 1) else cell
     if datatype is BYTES:
         if kind in (int, float, bool):
             raise InvalidRequestError(f"the model takes text here, got {shorten(str(cell).lower())}; put it in quotes")
-        return cell
+        return text_in(cell)
     return int(cell) if kind is bool else cell

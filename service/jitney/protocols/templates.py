@@ -17,7 +17,9 @@ import numpy as np
 import orjson
 from msgspec.structs import replace
 
+from jitney.protocols.items import JsonExchange
 from jitney.protocols.json_floats import LIBRARY
+from jitney.protocols.table_templates import TableTemplate
 from jitney.protocols.wire import Decoded, Reply
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.request import Request, Stack
@@ -90,10 +92,15 @@ class RequestTemplate:
         return self.replies[key]
 
 
-def learn_request(body: bytes, decode: Callable[[bytes], Decoded]) -> RequestTemplate | None:
+Template = RequestTemplate | TableTemplate
+
+
+def learn_request(body: bytes, decode: Callable[[bytes], Decoded]) -> Template | None:
     """None unless the body is a plain request whose every value is in a gap."""
     try:
         decoded = decode(body)
+        if isinstance(decoded, JsonExchange) and decoded.table_template:
+            return _learn_table(body, decoded.table_template(decoded))
         if not _is_plain(decoded):
             return None
         tensors = decoded.request.items[0]
@@ -109,6 +116,12 @@ def _is_plain(decoded: Decoded) -> bool:
     # Not every byte is a valid BOOL, and strings have no fixed size.
     tensors = request.items[0].values()
     return bool(tensors) and all(each.size and each.dtype.kind not in "bO" for each in tensors)
+
+
+def _learn_table(body: bytes, template: TableTemplate) -> TableTemplate | None:
+    request = template.decoded.request
+    is_plain = len(request.items) == 1 and replace(request, items=()) == Request(())
+    return template if is_plain and template.read([body])[0].size else None
 
 
 def _learn_binary(body: bytes, tensors: Tensors, decode: Callable[[bytes], Decoded]) -> RequestTemplate | None:

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from jitney.protocols import compression
 from jitney.protocols.oip_request import JSON_LENGTH
-from jitney.protocols.templates import RequestTemplate, learn_request
+from jitney.protocols.templates import Template, learn_request
 from jitney.protocols.wire import Decoder, Headers
 from jitney.serving import sizes
 from jitney.serving.budget import Holding
@@ -75,10 +75,10 @@ class Templates:
     """Those of one decoder, for one kind of call."""
 
     def __init__(self) -> None:
-        self.known: list[RequestTemplate] = []
+        self.known: list[Template] = []
         self._rest = self._next_rest = 0
 
-    def learn(self, body: bytes, decoder: Decoder, headers: Headers) -> RequestTemplate | None:
+    def learn(self, body: bytes, decoder: Decoder, headers: Headers) -> Template | None:
         if self._rest:
             self._rest -= 1
             return None
@@ -180,7 +180,7 @@ class _Flight(Generic[C]):
         group: Group[C],
         engine: Engine,
         counts: RequestCounts,
-        template: RequestTemplate,
+        template: Template,
         callers: list[C],
         holding: Holding,
     ) -> None:
