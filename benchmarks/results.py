@@ -10,7 +10,7 @@ from jitney.bench.tally import BUSY_SHARE
 
 Relation = Literal[">=", "<=", "<"]
 RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
-PEERS = ("mosec", "triton", "fastapi")
+PEERS = ("mosec", "triton", "fastapi", "mlserver")
 
 
 @dataclass(frozen=True)

@@ -58,12 +58,11 @@ def as_json(request: Tensors) -> bytes:
 
 
 def as_instances(request: Tensors) -> bytes:
-    """The rows of a lone input, or records of columns that each hold one value a row."""
+    """The rows of a lone input, or records keyed by input."""
     if len(request) == 1:
         [rows] = request.values()
         return orjson.dumps({"instances": rows}, option=orjson.OPT_SERIALIZE_NUMPY)
-    columns = [array.ravel() for array in request.values()]
-    records = [dict(zip(request, values, strict=True)) for values in zip(*columns, strict=True)]
+    records = [dict(zip(request, values, strict=True)) for values in zip(*request.values(), strict=True)]
     return orjson.dumps({"instances": records}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -107,14 +106,14 @@ def channel_means(folder: Path, shape: tuple[int, int, int] = PICTURE_SHAPE) -> 
 
 
 def records(folder: Path) -> Workload:
-    """A linear model of named columns, and requests of many records, which cost far more to decode than to run."""
+    """A linear model, and requests of many records. Each input takes a pair, so they are no table, and slow to read."""
     path, rng = folder / "records.onnx", np.random.default_rng(0)
     names = [f"column{number}" for number in range(TABLE_COLUMNS)]
     nodes = [helper.make_node("Concat", names, ["x"], axis=1), helper.make_node("MatMul", ["x", "matrix"], ["y"])]
-    matrix = numpy_helper.from_array(rng.standard_normal((TABLE_COLUMNS, 1), np.float32), "matrix")
-    save(path, nodes, [matrix], [1], 1, names)
+    matrix = numpy_helper.from_array(rng.standard_normal((2 * TABLE_COLUMNS, 1), np.float32), "matrix")
+    save(path, nodes, [matrix], [2], 1, names)
     tables: list[Tensors] = [
-        {name: rng.standard_normal((TABLE_ROWS, 1), np.float32) for name in names} for _ in range(TABLE_COUNT)
+        {name: rng.standard_normal((TABLE_ROWS, 2), np.float32) for name in names} for _ in range(TABLE_COUNT)
     ]
     return Workload(path, tables, protocol="predict")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks import scaling, servers, workloads
+from benchmarks import scaling, servers, tables, workloads
 from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
 from benchmarks.many_models import many_models
@@ -12,7 +12,7 @@ from benchmarks.overload import overload
 from benchmarks.paths import BUILD, ROOT
 from benchmarks.pipeline import pipeline
 from benchmarks.processes import BOTH_CORES, pinned
-from benchmarks.results import PEERS, Result, ratio
+from benchmarks.results import Result, ratio
 from benchmarks.servers import PeerSettings
 from benchmarks.tail_latency import tail_latency
 from benchmarks.workers import front_cost, two_workers
@@ -96,7 +96,7 @@ def shared_cores(workload: Workload, plan: Plan) -> Result:
 
 
 # Bare onnxruntime is a yardstick only where the model is most of the cost.
-SERVERS_ONLY = ("jitney", "baseline", *PEERS)
+SERVERS_ONLY = ("jitney", "baseline", "mosec", "triton", "fastapi")
 BATCHING_SERVERS = ("jitney", *TUNED_PEERS)
 WORKS = {
     "small-mlp": Work(small_mlp, SERVERS_ONLY),
@@ -106,6 +106,9 @@ WORKS = {
     "large-json": Work(large_json, SERVERS_ONLY),
     "one-client": Work(one_client, SERVERS_ONLY),
     "predict": Work(predict),
+    "table-one": Work(tables.one_record, ("jitney", "mlserver")),
+    "table-many": Work(tables.many_records, ("jitney", "mlserver")),
+    "table-decode": Work(tables.decoding),
     "grpc": Work(grpc, ("jitney", "triton")),
     "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
     "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),

@@ -18,6 +18,7 @@ from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, OutOfMemoryError
 from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.table import Table
 from jitney_runtime.devices.bounds import Bound, Bounds
 from jitney_runtime.devices.device import Device
 from jitney_runtime.devices.memory import require_memory
@@ -44,6 +45,7 @@ class Blueprint:
     candidate: Candidate | None = None  # where the batch axis is, if that is already known
     open_session: OpenSession = create_session
     inherited: Bounds | None = None  # from the graph that this one was made from
+    table: Table | None = None  # if the graph states one
 
     @property
     def is_on_gpu(self) -> bool:
@@ -115,7 +117,8 @@ def examine(blueprint: Blueprint) -> Examined:
     tolerance = tolerance_of(graph.proto.graph, blueprint.session_settings.tf32)
     index_ranges = find_index_ranges(graph.proto.graph, signature)
     length = spec.padding.length if spec.padding and spec.padding.length != "longest" else LENGTHS[0]
-    sampler = Sampler(signature, index_ranges, {}, length, packed=blueprint.packed)
+    columns = [each for each in blueprint.table.columns if each.categories] if blueprint.table else []
+    sampler = Sampler(signature, index_ranges, {}, length, packed=blueprint.packed, columns=columns)
     subject = Subject(graph, blueprint.open_runner(graph), sampler, tolerance, blueprint.open_runner)
     possible = [blueprint.candidate] if blueprint.candidate else candidates(signature)
     verdict = judge(subject, possible, spec.batching.enabled, spec.origin("batching.enabled"))

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from jitney_runtime.batching.collate import Run
 from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError
 from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
+from jitney_runtime.core.table import Column
 from jitney_runtime.graph.indices import IndexRange
 from jitney_runtime.graph.nodes import attribute, constants
 
@@ -46,6 +47,7 @@ class Sampler:
     packed: tuple[Packed, ...] = ()
     categories: Mapping[str, Array] | None = None  # inputs that must hold one of a few values
     length_axes: Mapping[str, int] = field(default_factory=dict)  # an input's one axis that follows `make`'s length
+    columns: Sequence[Column] = ()  # those of a table that must hold one of a few values
 
     def make(self, rows: int, style: Style = "typical", length: int | None = None, seed: int = 0) -> Tensors:
         """Inputs with no batch axis come out the same every time, so that any two samples can share a batch."""
@@ -58,6 +60,10 @@ class Sampler:
             shape = self._shape(spec, rows, self.length if length is None else length)
             values = self._values(spec, math.prod(shape), "typical" if is_shared else style, random)
             inputs[spec.name] = values.astype(spec.datatype.dtype).reshape(shape)
+        for column in self.columns:
+            cells = inputs[column.input].reshape(len(inputs[column.input]), -1)[:, column.index or 0]
+            choices = np.array(column.categories, column.datatype.dtype)
+            cells[:] = np.random.Generator(np.random.PCG64(_seeds(column.name, seed))).choice(choices, len(cells))
         return inputs
 
     def smallest(self) -> Tensors:

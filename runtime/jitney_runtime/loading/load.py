@@ -19,7 +19,7 @@ from jitney_runtime.config.spec import Spec, resolve
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, LoadLaterError, RunStoppedError, quote
 from jitney_runtime.core.stats import ModelStats
-from jitney_runtime.core.table import TABLE_KEY
+from jitney_runtime.core.table import TABLE_KEY, table_of
 from jitney_runtime.devices.device import Cpu, Device
 from jitney_runtime.devices.discovery import count_gpus, find_device
 from jitney_runtime.devices.memory import require_memory
@@ -114,7 +114,8 @@ def _load_graph(spec: Spec, graph: Graph, host: Host, is_stage: bool = False) ->
     graph, signature, labels = prepare(untranspose(graph, spec.sparse), name_all=devices[0].kind == "cuda")
     if spec.sequence:
         check_state(spec.sequence, signature)
-    examined = examine(Blueprint(spec, devices, graph, signature))
+    table = table_of(stated_table, signature) if stated_table and not is_stage else None
+    examined = examine(Blueprint(spec, devices, graph, signature, table=table))
     examined, conversion = rewrite(examined)
     task = open_task(examined) if host.with_task else OpenTask()
     planned = make_plan(examined, task.open_own)

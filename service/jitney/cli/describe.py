@@ -12,8 +12,10 @@ from rich.text import Text
 
 from jitney.settings import Settings
 from jitney_runtime.core.description import Description
+from jitney_runtime.core.errors import shorten
 from jitney_runtime.core.repository import Entry, Repository
 from jitney_runtime.core.signature import TensorSpec
+from jitney_runtime.core.table import Table
 
 PIPED_WIDTH = 240
 # Laying a table out takes a millisecond or more for each model, while callers wait. Past this many, each gets a line.
@@ -65,6 +67,7 @@ def as_json(entry: Entry, path: str) -> dict[str, Any]:
             _tensor(spec, layout.output_axes if layout else {}) for spec in description.signature.outputs.values()
         ],
         "labels": description.labels,
+        "table": _table(description.table) if description.table and description.table.is_stated else None,
         "batching": {
             "verdict": description.verdict,
             "reason": description.reason,
@@ -83,6 +86,26 @@ def _tensor(spec: TensorSpec, batch_axes: dict[str, int | None]) -> dict[str, An
     return described | {"batch_axis": batch_axes.get(spec.name)}
 
 
+def _table(table: Table) -> dict[str, Any]:
+    columns = [
+        {"name": each.name, "datatype": each.datatype.name, "input": each.input, "index": each.index}
+        | {"takes_null": each.missing is not None, "categories": each.categories}
+        for each in table.columns
+    ]
+    return {"columns": columns, "ignored": table.ignored, "named": table.named}
+
+
+def _table_lines(table: Table) -> list[str]:
+    names = table.names
+    with_gaps = [name for name in names if all(each.missing is not None for each in table.by_name[name])]
+    lines = [f"columns {shorten(', '.join(names), 200)}" if table.named else f"{len(names)} columns, by position"]
+    if with_gaps:
+        lines.append(f"null in {'any' if with_gaps == names else shorten(', '.join(with_gaps), 200)}")
+    if table.ignored:
+        lines.append(f"ignores {shorten(', '.join(table.ignored), 200)}")
+    return lines
+
+
 def _row(entry: Entry) -> list[list[str]]:
     name = [entry.name, f"version {entry.version}"]
     if entry.engine is None:
@@ -90,6 +113,8 @@ def _row(entry: Entry) -> list[list[str]]:
     description = entry.engine.description
     signature = [f"in  {spec}" for spec in description.signature.inputs.values()]
     signature += [f"out {spec}" for spec in description.signature.outputs.values()]
+    if description.table and description.table.is_stated:
+        signature += ["", *_table_lines(description.table)]
     if task := description.task:
         signature += ["", f"task {task.name}", *task.details]
     precision = [str(description.precision)] if description.precision else []

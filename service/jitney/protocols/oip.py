@@ -80,7 +80,9 @@ def example_request(description: Description) -> dict[str, Any] | None:
     inputs = []
     for name, array in description.example.items():
         datatype = description.signature.inputs[name].datatype
-        data = [1] * array.size if datatype.is_float else array.ravel().tolist()
+        columns = description.table.by_input.get(name, ()) if description.table else ()
+        takes_any = datatype.is_float and not any(column.categories for column in columns)
+        data = [1] * array.size if takes_any else array.ravel().tolist()
         inputs.append({"name": name, "shape": list(array.shape), "datatype": datatype.name, "data": data})
     sequence = {"parameters": {"sequence_id": 1, "sequence_start": True}} if description.sequence else {}
     return {"inputs": inputs, **sequence}
