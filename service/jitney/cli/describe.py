@@ -15,7 +15,7 @@ from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import shorten
 from jitney_runtime.core.repository import Entry, Repository
 from jitney_runtime.core.signature import TensorSpec
-from jitney_runtime.core.table import Table
+from jitney_runtime.core.table import Table as ModelTable
 
 PIPED_WIDTH = 240
 # Laying a table out takes a millisecond or more for each model, while callers wait. Past this many, each gets a line.
@@ -86,7 +86,7 @@ def _tensor(spec: TensorSpec, batch_axes: dict[str, int | None]) -> dict[str, An
     return described | {"batch_axis": batch_axes.get(spec.name)}
 
 
-def _table(table: Table) -> dict[str, Any]:
+def _table(table: ModelTable) -> dict[str, Any]:
     columns = [
         {"name": each.name, "datatype": each.datatype.name, "input": each.input, "index": each.index}
         | {"takes_null": each.missing is not None, "categories": each.categories}
@@ -95,7 +95,7 @@ def _table(table: Table) -> dict[str, Any]:
     return {"columns": columns, "ignored": table.ignored, "named": table.named}
 
 
-def _table_lines(table: Table) -> list[str]:
+def _table_lines(table: ModelTable) -> list[str]:
     names = table.names
     with_gaps = [name for name in names if all(each.missing is not None for each in table.by_name[name])]
     lines = [f"columns {shorten(', '.join(names), 200)}" if table.named else f"{len(names)} columns, by position"]

@@ -163,7 +163,8 @@ def joined_lists(pieces: list[bytes]) -> bytes:
     """Lists as one list."""
     for place, piece in enumerate(pieces):
         pieces[place] = piece[1:-1]
-    pieces[0], pieces[-1] = b"[" + pieces[0], pieces[-1] + b"]"
+    pieces[0] = b"[" + pieces[0]
+    pieces[-1] += b"]"
     return b",".join(pieces)  # unlike formatting, a large join lets go of the GIL
 
 
