@@ -18,5 +18,9 @@ def check_against_decoder(template, bodies, decode):
 
 
 def _comparable(request):
-    items = [[(name, each.dtype, each.shape, each.tobytes()) for name, each in item.items()] for item in request.items]
+    items = [[(name, each.dtype, each.shape, _values(each)) for name, each in item.items()] for item in request.items]
     return replace(request, items=items)
+
+
+def _values(array):
+    return array.tolist() if array.dtype.hasobject else array.tobytes()

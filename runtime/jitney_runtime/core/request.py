@@ -1,6 +1,6 @@
 """What a caller hands an engine, and what it gets back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,9 @@ class Stack(_Stacked, Sequence[Request]):
 
     def __getitem__(self, place: Any) -> Any:
         return Request([self.of(place)])
+
+    def __iter__(self) -> Iterator[Request]:
+        return map(self.__getitem__, range(self.size))
 
 
 class StackedAnswers(_Stacked, Sequence[Result]):

@@ -180,7 +180,7 @@ def _load_pipeline(spec: Spec, host: Host) -> Pipeline:
         for stated, step in zip(spec.pipeline, steps, strict=True)
     ]
     description = replace(description, declared={"ensemble_scheduling": {"step": scheduling}})
-    return Pipeline(with_declared(description, spec), wiring, host.stats, owns_steps=False)
+    return Pipeline(with_declared(with_table(description, None), spec), wiring, host.stats, owns_steps=False)
 
 
 def _stated_table(graph: Graph) -> str | None:

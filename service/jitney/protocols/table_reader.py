@@ -83,7 +83,8 @@ class TableReader:
         if tensors is None or self._has_unknown_category(tensors):
             return None
         # Views would keep all of the room, which the memory budget no longer counts.
-        return {name: each.copy() for name, each in tensors.items()} if len(text) > 2**14 else tensors
+        is_mostly_empty = 2 * len(next(iter(tensors.values()))) < room and len(text) > 2**14
+        return {name: each.copy() for name, each in tensors.items()} if is_mostly_empty else tensors
 
     def read_stack(self, bodies: Sequence[bytes], form: Form, key: bytes, rows: int) -> tuple[Tensors | None, bytes]:
         """Those that have just so many rows, with the bodies on axis 0; and for each body whether it is among them."""
