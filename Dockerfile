@@ -1,4 +1,4 @@
-# Targets: cpu (the default) and gpu. See docs/docker.md.
+# Targets: cpu (the default), gpu and sagemaker. See docs/docker.md.
 
 # Debian 12, or an image made from it. Its Python, 3.11, is the one that constraints.txt was resolved for.
 ARG BASE_IMAGE=debian:bookworm-slim
@@ -63,6 +63,15 @@ FROM runtime AS gpu
 # CUDA and cuDNN come as wheels. NVIDIA's container runtime adds the driver's libraries.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=build-gpu /opt/jitney /opt/jitney
+
+
+FROM runtime AS sagemaker
+COPY --from=build-cpu /opt/jitney /opt/jitney
+# SageMaker unpacks the model there, gives the lone argument `serve`, and calls that port.
+ENV JITNEY_PORT=8080
+EXPOSE 8080
+ENTRYPOINT ["/bin/sh", "-c", "exec jitney \"$@\" /opt/ml/model", "sh"]
+CMD ["serve"]
 
 
 FROM runtime AS cpu

@@ -70,6 +70,18 @@ def test_the_health_check_fails_while_a_model_is_unavailable(built, address, sha
         assert (checked.returncode, "bad" in checked.stdout) == (1, True)
 
 
+def test_the_sagemaker_target_serves_its_model_given_only_the_word_serve(built, address, shared_folder):
+    # It has the same files as the cpu target, which saves a build.
+    (entry_point,) = re.findall(r"AS sagemaker\n.*?^ENTRYPOINT (.*?)$", (ROOT / "Dockerfile").read_text(), re.S | re.M)
+    save(shared_folder / "model", graph("(float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }"))
+    volumes = [f"{shared_folder / 'model'}:/opt/ml/model:ro"]
+    with built.running(*json.loads(entry_point), "serve", env=address, volumes=volumes) as container:
+        container.wait_until(lambda: fetch(f"{url_of(address)}/ping")[0] == 200)
+        assert json.loads(fetch(f"{url_of(address)}/invocations", b"[1, 2]")[1]) == {"predictions": [[-1, -2]]}
+        container.main_process().terminate()
+        assert container.wait(30) == 0
+
+
 def test_a_text_model_has_its_locale(built, address, shared_folder):
     text = '(string[N] x) => (string[N] y) { y = StringNormalizer<case_change_action = "LOWER">(x) }'
     save(shared_folder / "modèle", graph(text))

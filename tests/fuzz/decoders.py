@@ -14,19 +14,20 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-from jitney.protocols import compression
+from jitney.protocols import compression, media
 from jitney.protocols.embeddings import EmbeddingsDecoder
+from jitney.protocols.forms import FormsDecoder
 from jitney.protocols.grpc_infer import GrpcDecoder
+from jitney.protocols.invocations import InvocationsDecoder
 from jitney.protocols.oip import OipDecoder
 from jitney.protocols.oip_request import JSON_LENGTH
-from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.rerank import RerankDecoder
 from jitney.protocols.templates import learn_request
 from jitney.protocols.wire import QUERY
 from jitney.serving.failures import classify
 from jitney.settings import Settings
 from jitney_runtime.core.messages import messages
-from tests.fuzz.models import save_models
+from tests.fuzz.models import save_models, table_bodies
 from tests.support.engines import loaded
 from tests.support.servers import DTYPES, binary_body, body_of, raw_bytes
 from tests.support.templates import check_against_decoder
@@ -35,6 +36,7 @@ from tests.support.templates import check_against_decoder
 def targets(folder):
     """Each is a function of a body, with a valid body to start from."""
     settings, task_bodies = Settings(max_picture_megapixels=1), save_models(folder)
+    tables = table_bodies(folder)
     for engine in loaded(folder).engines:
         name = engine.description.name
 
@@ -59,8 +61,13 @@ def targets(folder):
 
             return read, seed
 
+        if name in tables:
+            for content_type, seed in tables[name]:
+                for wire_format in (FormsDecoder, InvocationsDecoder):
+                    yield answering(wire_format(engine.description, settings), content_type), seed
+            continue
         if name in task_bodies:
-            wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, PredictDecoder)
+            wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, FormsDecoder)
             yield from (reading(wire_format, seed) for seed in task_bodies[name])
             continue
         x = np.full((2, 2), "a" if name == "BYTES" else 1, DTYPES[name])
@@ -69,7 +76,7 @@ def targets(folder):
         nested = {"inputs": [tensor | {"data": np.reshape(flat["inputs"][0]["data"], (2, 2)).tolist()}]}
         for document in (flat, nested):
             yield reading(OipDecoder, json.dumps(document).encode())
-        yield reading(PredictDecoder, json.dumps({"instances": nested["inputs"][0]["data"]}).encode())
+        yield reading(FormsDecoder, json.dumps({"instances": nested["inputs"][0]["data"]}).encode())
         binary, _ = binary_body({"inputs": [tensor | {"parameters": {"binary_data_size": len(raw)}}]}, raw)
         yield reading(OipDecoder, binary, lambda body: {JSON_LENGTH: b"%d" % (body.find(b"}]}") + 3)})
         yield reading(OipDecoder, raw, lambda body: {JSON_LENGTH: b"0"})
@@ -80,7 +87,19 @@ def targets(folder):
         ):
             for parameters in ({}, {"priority": {"int64_param": 1}}):
                 yield reading(GrpcDecoder, messages.InferRequest(parameters=parameters, **given).SerializeToString())
+    yield lambda text: media.sent({b"content-type": text}), b'text/csv; charset="utf-8"; header=absent'
+    yield lambda text: media.accepted({b"accept": text}, (media.JSON, media.CSV)), b"text/*;q=0.5, */*;q=0"
     yield lambda body: compression.decompress(body, b"gzip", 2**16), gzip.compress(b"{}")
+
+
+def answering(decoder, content_type):
+    """The inputs stand in for the answers, so that callers' text reaches the writer of CSV."""
+
+    def read(body):
+        decoded = decoder.decode(body, {b"content-type": content_type, b"accept": b"text/csv"})
+        decoded.encode(decoded.request.items)
+
+    return read
 
 
 def instrument():

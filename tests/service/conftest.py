@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.support import graphs
+from tests.support.csv_models import save_table_models
 from tests.support.graphs import graph, save
 from tests.support.outside import tool
 from tests.support.servers import LANES, serving
@@ -74,3 +75,15 @@ def certificate(tmp_path_factory):
     )
     subprocess.run([tool("openssl"), *command.split()], cwd=folder, check=True, capture_output=True)
     return folder / "cert", folder / "key"
+
+
+@pytest.fixture(scope="session")
+def table_models(tmp_path_factory):
+    return save_table_models(tmp_path_factory.mktemp("tables"))
+
+
+@pytest.fixture(scope="session", params=LANES)
+def table_server(request, table_models):
+    with serving(table_models, "--max-instances", 20_000, *LANES[request.param]) as started:
+        yield started
+        assert not [line for line in started.logs() if line["level"] == "error"]

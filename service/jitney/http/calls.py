@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from jitney.http.connection import PIECE_BYTES, refusal_of
-from jitney.protocols.wire import QUERY, Reply, WireFormat
+from jitney.protocols.wire import QUERY, Headers, Reply, WireFormat
 from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import HUNG_UP, Call, Route, Target
 from jitney.serving.service import Service
@@ -18,10 +18,17 @@ async def serve_call(
     service: Service, request: Request, wire_format: WireFormat, find_target: Callable[[bytes], Target] | None = None
 ) -> Response:
     """The model is named in the path, unless `find_target` is there to read it from the body."""
-    headers = {**dict(request.headers.raw), QUERY: request.scope["query_string"]}
     target = find_target or Target(request.path_params["model"], request.path_params.get("version"))
+    return await serve_route(service, request, Route(wire_format, target))
+
+
+def headers_of(request: Request) -> Headers:
+    return {**dict(request.headers.raw), QUERY: request.scope["query_string"]}
+
+
+async def serve_route(service: Service, request: Request, route: Route) -> Response:
     reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-    call = Call(service, Route(wire_format, target), headers, reply.set_result)
+    call = Call(service, route, headers_of(request), reply.set_result)
     try:
         if call.admit(int(request.headers.get("content-length", 0))) and await _read_body(call, request):
             call.run()

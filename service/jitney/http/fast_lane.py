@@ -1,4 +1,4 @@
-"""Carries plain infer and :predict requests from the socket to a group or a call, with no task, future or ASGI scope.
+"""Carries plain inference requests from the socket to a group or a call, with no task, future or ASGI scope.
 
 This is only a transport. Whatever is pipelined, chunked, compressed, large or back-pressured is left to FastAPI.
 """
@@ -14,12 +14,14 @@ from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from jitney.http.connection import PIECE_BYTES, Connection
+from jitney.protocols import media
+from jitney.protocols.forms import FormsDecoder
 from jitney.protocols.oip import OipDecoder
-from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.wire import Headers, Reply, WireFormat
 from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import SMALL_BYTES, Call, Route, Target, given_id
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
+from jitney.serving.invoking import invocation_route
 from jitney.serving.service import Service
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
@@ -27,7 +29,7 @@ _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
 _MODEL = rb"/models/((?:(?!%2[fF])[!$-.0->@-~])+)(?:/versions/([0-9]+))?"
 _ROUTES: dict[re.Pattern[bytes], WireFormat] = {
     re.compile(b"/v2%s/infer" % _MODEL): OipDecoder,
-    re.compile(b"/v1%s:predict" % _MODEL): PredictDecoder,
+    re.compile(b"/v1%s:predict" % _MODEL): FormsDecoder,
 }
 MAX_REMEMBERED_HEADS = 4096
 MAX_REMEMBERED_HEAD_BYTES = 1024
@@ -126,12 +128,20 @@ class FastLane(Connection):
     def take_request(self) -> bool:
         self._requests_parsed += 1
         url, headers = self.url, dict(self.headers)
-        route = _find_route(url) or _find_route(url.removeprefix(self.service.settings.root_path.encode()))
+        inner_url = url.removeprefix(self.service.settings.root_path.encode())
+        if b"/invocations" in (url, inner_url):
+            route: Route | None = invocation_route(self.service, headers)
+        else:
+            route = _find_route(url) or _find_route(inner_url)
         if route is None or not self._can_take(headers):
             self._head = None
             return False
         length, keep_alive = int(headers[b"content-length"]), self.parser.should_keep_alive()
-        kind = kind_of(self.service, route, headers, length)
+        # A group's templates are of JSON, as these two routes have it.
+        may_join = route.wire_format is OipDecoder or (
+            route.wire_format is FormsDecoder and media.is_json_both_ways(headers)
+        )
+        kind = kind_of(self.service, route, headers, length) if may_join else None
         head = self._head = _Head(route, headers, length, keep_alive, given_id(headers), kind)
         self.cycle = self._unanswered = _Cycle(keep_alive and self._last_active < self.deadline, head)
         self._body_left = length

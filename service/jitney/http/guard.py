@@ -13,7 +13,9 @@ from jitney.serving.call import count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.service import Service
 
-_is_open = re.compile(r"/metrics|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready").fullmatch
+_is_open = re.compile(
+    r"/metrics|/ping|/health|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready"
+).fullmatch
 
 
 class Guard:

@@ -42,6 +42,7 @@ class InferResponse(BaseModel):
 _BODIES = (InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest, IndexRequest)
 _SCHEMAS, _COMPONENTS = msgspec.json.schema_components(_BODIES, ref_template="#/components/schemas/{name}")
 _FILE: dict[str, Any] = {"type": "string", "format": "binary"}
+_CSV: dict[str, Any] = {"type": "string", "description": "A header row, and then a line for each row."}
 _UPLOAD: dict[str, Any] = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 
 
@@ -57,7 +58,16 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 INFER_RESPONSES = {200: {"model": InferResponse}, **ERRORS}
 INFER_BODY = _body(InferRequest)
-PREDICT_BODY = _body(PredictRequest, **{"image/*": _FILE, "multipart/form-data": _UPLOAD})
+PREDICT_BODY = _body(PredictRequest, **{"text/csv": _CSV, "image/*": _FILE, "multipart/form-data": _UPLOAD})
+PREDICT_RESPONSES = {200: {"content": {"text/csv": {"schema": _CSV}}, "description": "As `Accept` asks."}, **ERRORS}
+_ROWS = {"anyOf": [_SCHEMAS[_BODIES.index(PredictRequest)], {"type": "array", "items": {}}]}
+INVOKE_BODY = _body(PredictRequest, **{"application/json": _ROWS, "text/csv": _CSV, "application/x-npy": _FILE})
+INVOCATIONS = INVOKE_BODY | {
+    "parameters": [
+        {"name": "model", "in": "query", "schema": {"type": "string"}},
+        {"name": "X-Amzn-SageMaker-Target-Model", "in": "header", "schema": {"type": "string"}},
+    ]
+}
 EMBEDDINGS_BODY = _body(EmbeddingsRequest)
 RERANK_BODY = _body(RerankRequest)
 INDEX_BODY = {"requestBody": _body(IndexRequest)["requestBody"] | {"required": False}}

@@ -1,4 +1,4 @@
-"""The routes that take rows, text and pictures: TensorFlow Serving's, OpenAI's embeddings, and reranking."""
+"""The routes that take rows, text and pictures: TensorFlow Serving's, MLflow's, SageMaker's, OpenAI's and reranking."""
 
 from functools import partial
 from typing import Any
@@ -7,12 +7,14 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
-from jitney.http.calls import serve_call
+from jitney.http.calls import headers_of, serve_call, serve_route
 from jitney.protocols.embeddings import EmbeddingsDecoder
+from jitney.protocols.forms import FormsDecoder
 from jitney.protocols.json_body import read_envelope
-from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.rerank import RerankDecoder
+from jitney.serving import management
 from jitney.serving.call import Target
+from jitney.serving.invoking import invocation_route
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, NotReadyError, quote_all
 from jitney_runtime.core.repository import Entry
@@ -48,9 +50,27 @@ def add_routes(router: APIRouter, service: Service) -> None:
             raise NotFoundError(f"no model here has the task {task}")
         return Target(able[0])
 
-    @model_route("POST", ":predict", openapi_extra=openapi.PREDICT_BODY)
+    @model_route("POST", ":predict", openapi_extra=openapi.PREDICT_BODY, responses=openapi.PREDICT_RESPONSES)
     async def predict(model: str, request: Request) -> Response:
-        return await serve_call(service, request, PredictDecoder)
+        return await serve_call(service, request, FormsDecoder)
+
+    @router.post("/invocations", openapi_extra=openapi.INVOCATIONS, responses=openapi.PREDICT_RESPONSES)
+    async def invocations(request: Request) -> Response:
+        """As MLflow's scoring server and SageMaker's containers have it. With several models, name one."""
+        return await serve_route(service, request, invocation_route(service, headers_of(request)))
+
+    @router.post(
+        "/endpoints/{model}/invocations", openapi_extra=openapi.INVOKE_BODY, responses=openapi.PREDICT_RESPONSES
+    )
+    async def invoke_endpoint(model: str, request: Request) -> Response:
+        """Where boto3's `invoke_endpoint` sends a call."""
+        return await serve_route(service, request, invocation_route(service, headers_of(request), model))
+
+    @router.get("/ping", responses=openapi.ERRORS)
+    @router.get("/health", responses=openapi.ERRORS)
+    async def ping() -> dict[str, bool]:
+        management.check_ready(service)
+        return {"ready": True}
 
     @router.post("/v1/embeddings", openapi_extra=openapi.EMBEDDINGS_BODY, responses=openapi.ERRORS)
     async def embeddings(request: Request) -> Response:

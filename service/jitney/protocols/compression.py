@@ -11,7 +11,7 @@ SMALLEST_WORTH_COMPRESSING = 1024
 
 
 class UnknownEncodingError(InvalidRequestError):
-    """The body is compressed in a way that the server does not read."""
+    """The body is compressed, or written, in a way that the server does not read."""
 
 
 def decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes:

@@ -20,6 +20,7 @@ from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait
 BODY = body_of({"x": np.zeros((1, 4), "f4")})
 KEY = {"Authorization": "Bearer s3cret"}
 OPEN = {"/metrics", "/v2/health/live", "/v2/health/ready", "/v2/models/m/ready", "/v2/models/m/versions/1/ready"}
+OPEN |= {"/ping", "/health"}
 
 
 @pytest.fixture(scope="module")
