@@ -32,7 +32,10 @@ struct Table {
   int64_t columns, needed, names, order;  // how many
   int64_t first_text;                     // the number of the first text that is read
   int64_t most_strings;                   // in a body
+  int64_t takes_others;                   // if so, unknown names stand for one more column, which is ignored
 };
+
+constexpr int64_t kMostNames = 4096;  // with unknown ones among them
 
 enum Form { kRows, kSplit, kColumns };
 
@@ -90,13 +93,16 @@ class TableReader : public jitney::Reader {
       : Reader(start, stop), job_(job), table_(job.table), first_row_(first_row), most_rows_(most_rows) {}
 
   // The number of rows, or 0. With a `key`, the table is the value of an object that has only that key.
+  // With none, anything may follow it.
   int64_t read(string_view key, int form) {
     if (!key.empty() && !(skip('{') && skip_word(key) && skip(':'))) return 0;
     const bool is_read = form == kSplit ? read_split() : form == kColumns ? read_columns() : read_rows();
     if (!is_read || (!key.empty() && !skip('}'))) return 0;
     skip_spaces();
-    return is_at_end() && strings_ <= table_.most_strings ? rows_ : 0;
+    return (key.empty() || is_at_end()) && strings_ <= table_.most_strings ? rows_ : 0;
   }
+
+  int64_t bytes_left() const { return stop_ - at_; }
 
  private:
   bool skip_word(string_view word) {
@@ -187,8 +193,11 @@ class TableReader : public jitney::Reader {
     const int64_t name_set = ++job_.name_sets;
     int64_t needed = 0;
     const auto read_item = [&](int64_t place) {
-      const Name* const name = place < table_.columns ? read_name(job_.last_names[place]) : nullptr;
-      if (!name || job_.given_in[name->column] == name_set) return false;
+      const Name* unexpected = nullptr;
+      const char* const start = at_;
+      const Name* const name = read_name(place < table_.columns ? job_.last_names[place] : unexpected);
+      if (!name) return table_.takes_others && place < kMostNames && skip_name(start) && read_rest(table_.columns);
+      if (job_.given_in[name->column] == name_set) return false;
       job_.given_in[name->column] = name_set;
       needed += name->column < table_.needed;
       return read_rest(name->column);
@@ -203,6 +212,15 @@ class TableReader : public jitney::Reader {
     const auto is_before = [&](const Name& name, string_view other) { return job_.spelling(name) < other; };
     const Name* const found = std::lower_bound(job_.names, end, text, is_before);
     return expected = found != end && job_.spelling(*found) == text ? found : nullptr;
+  }
+
+  // One with an escape might be a known name, spelt in another way.
+  bool skip_name(const char* start) {
+    at_ = start;
+    const string_view text = read_string();
+    if (text.empty() || text.find('\\') != string_view::npos) return false;
+    job_.texts.number_of(text);
+    return true;
   }
 
   // With its quotes, or empty. What is between them is checked when Python decodes it.
@@ -288,21 +306,24 @@ class TableReader : public jitney::Reader {
 
 // Reads each of the bodies, which lie end to end, that holds a table of `least_rows` to `most_rows`. Their rows go one
 // after another, into arrays that each have room for `count` * `most_rows`. Sets `fits` for each body, and returns the
-// number of rows. `texts` has room for twice the bodies' length and 1, and `texts_length` is set to what was used.
+// number of rows. `texts` has room for twice the bodies' length and 1, and `ends` is set to how much of that was
+// used, and how much of the last body was left.
 extern "C" int jitney_read_tables(const char* bodies, const int64_t* lengths, int count, const char* key, int form,
                                   int least_rows, int most_rows, const Table* table, const Column* columns,
                                   const Name* names, const char* spellings, const int64_t* order, char* out, char* fits,
-                                  char* texts, int64_t* texts_length) try {
+                                  char* texts, int64_t* ends) try {
   Job job{*table, columns, names, spellings, order, out, int64_t{count} * most_rows,
           Texts(texts, table->first_text), std::vector<const Name*>(table->columns),
           std::vector<int64_t>(table->columns)};
   int rows = 0;
   for (int body = 0; body < count; bodies += lengths[body++]) {
-    const int64_t read = TableReader(bodies, bodies + lengths[body], job, rows, most_rows).read(key, form);
+    TableReader reader(bodies, bodies + lengths[body], job, rows, most_rows);
+    const int64_t read = reader.read(key, form);
+    ends[1] = reader.bytes_left();
     fits[body] = read >= least_rows;
     if (fits[body]) rows += read;
   }
-  *texts_length = job.texts.close();
+  ends[0] = job.texts.close();
   return rows;
 } catch (const std::bad_alloc&) {
   return 0;

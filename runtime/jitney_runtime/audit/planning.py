@@ -171,7 +171,8 @@ def _may_run_inline(examined: Examined) -> bool:
         return False
     # The number of rows must be all that can differ between the shapes of two batches.
     for spec in examined.signature.required:
-        if spec.datatype is BYTES or set(spec.variable_axes) - {layout.input_axes[spec.name]}:
+        is_free_text = spec.datatype is BYTES and examined.blueprint.table is None
+        if is_free_text or set(spec.variable_axes) - {layout.input_axes[spec.name]}:
             return False
     return all(node.op_type in STEADY_OPS for node in all_nodes(examined.verdict.graph.proto.graph))
 

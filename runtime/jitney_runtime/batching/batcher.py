@@ -26,6 +26,8 @@ from jitney_runtime.devices.runners import Runner
 
 # A batch predicted to take less than this is not worth two thread switches.
 INLINE_SECONDS = 0.001
+# Texts take time by their length, which no prediction knows.
+INLINE_TEXT_BYTES = 2**17
 # One inline batch that uses this much CPU sends the model to its thread for good.
 INLINE_OVERRUN_SECONDS = 0.02
 # The runner stops a run at its limit. One that goes on for as long again, or for this long, is stuck.
@@ -202,7 +204,7 @@ class Batcher:
     def _start(self, loop: asyncio.AbstractEventLoop, batch: list[Job], now: float) -> None:
         for job in batch:
             self.stats.queue_seconds.observe(now - job.arrival, job.callers)
-        if not self._is_cheap(batch[0], sum([job.rows for job in batch])):
+        if not self._is_cheap(batch):
             self._on_workers[batch[0]] = (now, batch)
             self._watchdog = self._watchdog or loop.call_later(self._watch.max_run_seconds, self._look_for_stuck_runs)
             background.start(lambda: self._run_on_worker(loop, batch, now))
@@ -216,10 +218,12 @@ class Batcher:
             self.may_run_inline = False
         self._finish(batch, now, execution)
 
-    def _is_cheap(self, lead: Job, rows: int) -> bool:
-        if not self.may_run_inline or lead.key is None:
+    def _is_cheap(self, batch: list[Job]) -> bool:
+        if not self.may_run_inline or batch[0].key is None:
             return False
-        return self.policy.costs.predict(rows * lead.width) < INLINE_SECONDS
+        if self.intake.texts and sum([job.nbytes for job in batch]) > INLINE_TEXT_BYTES:
+            return False
+        return self.policy.costs.predict(sum([job.rows for job in batch]) * batch[0].width) < INLINE_SECONDS
 
     def _run_on_worker(
         self,

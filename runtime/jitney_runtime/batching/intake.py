@@ -36,9 +36,9 @@ class Intake:
         self._collator = collator
         self._index_ranges = index_ranges
         self._bounds = bounds
-        self._texts = [name for name, spec in signature.inputs.items() if spec.datatype is BYTES]
+        self.texts = [name for name, spec in signature.inputs.items() if spec.datatype is BYTES]
         self._shared = collator.layout.shared_inputs if collator.layout else []
-        self._depends_on_values = bool(index_ranges or bounds or self._texts or self._shared or collator.padding)
+        self._depends_on_values = bool(index_ranges or bounds or self.texts or self._shared or collator.padding)
         self._forms: dict[Hashable, Form] = {}
 
     def accept(self, inputs: Tensors) -> tuple[Tensors, Form]:
@@ -100,7 +100,7 @@ class Intake:
             if bound.is_quick(inputs):
                 bound.check(inputs)
         nbytes, key, length = form.nbytes, form.key, form.length
-        nbytes += sum(sum(map(len, inputs[name].flat)) for name in self._texts if name in inputs)
+        nbytes += sum(sum(map(len, inputs[name].flat)) for name in self.texts if name in inputs)
         if key is not None:
             padding = self._collator.padding
             exact_length = None if not padding or length is None or padding.is_harmless(inputs, length) else length

@@ -49,6 +49,7 @@ class Table:
     order: Sequence[str] = ()  # of all names, the ignored ones too, if it is known
     is_stated: bool = False  # by the graph's metadata, rather than guessed from its inputs
     underscores: bool = False  # the source wrote the spaces in its names as underscores
+    takes_others: bool = False  # unknown names are ignored too, if it is `named`; a route's choice, never a graph's
 
     @cached_property
     def names(self) -> list[str]:

@@ -65,7 +65,9 @@ class PredictRequest(Struct):
 _DECODER = msgspec.json.Decoder(PredictRequest)
 _is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
 _KEYS = ("instances", "inputs", "dataframe_records", "dataframe_split")
-_opening = re.compile(rb'\s{0,64}\{\s{0,64}("(%s)")\s{0,64}:\s{0,64}' % "|".join(_KEYS).encode()).match
+_find_key = re.compile(rb'("(%s)")[ \t\r\n]*+:[ \t\r\n]*+' % "|".join(_KEYS).encode()).search
+_WITHIN_BYTES = 1024  # of the body's start
+_STAND_IN = b'["the table"]'
 _first_item = re.compile(rb"\[[ \t\r\n]*+(.)", re.DOTALL).match
 
 
@@ -98,12 +100,12 @@ class PredictDecoder:
             parameters = _merged(None, named | form)
             return self._for_task(kind.read_files(files), parameters, "predictions")
 
-        if kind is None and not named and (exchange := self._for_plain_table(body)):
+        if kind is None and (exchange := self._for_plain_table(body, named)):
             return exchange
 
         envelope = read_envelope(body, _DECODER, self._settings)
         parameters = _merged(envelope.parameters, named)
-        keys = [key for key in _KEYS if len(getattr(envelope, key))]
+        keys = _keys_in(envelope)
         if len(keys) != 1:
             raise InvalidRequestError(
                 "the body needs either `instances`, for rows, or `inputs`, for columns; "
@@ -142,27 +144,44 @@ class PredictDecoder:
             return table.named and key == "inputs" and opens_with(text, b"{")
         return first == (b"{" if table.named else b"[") or len(table.columns) == 1
 
-    def _for_plain_table(self, body: bytes) -> JsonExchange | None:
-        """A body with one key, which the compiled reader takes whole. It needs no other pass over its text."""
-        reader, opening = self._reader, _opening(body)
-        if reader is None or opening is None:
+    def _for_plain_table(self, body: bytes, named: dict[str, str]) -> JsonExchange | None:
+        """One that the compiled reader takes where it lies. Then only the rest of the body needs parsing."""
+        reader, match = self._reader, _find_key(body, 0, _WITHIN_BYTES)
+        if reader is None or match is None:
             return None
-        key, text = opening[2].decode(), memoryview(body)[opening.end() :]
+        key, text = match[2].decode(), memoryview(body)[match.end() :]
         form = form_of(key, text)
         if not self._is_table(key, text) or (key == "inputs" and not self._is_stated):
             return None
-        if (tensors := reader.read(body, form, opening[1])) is None:
+        if (found := reader.read(bytes(text), form)) is None:
             return None
+        tensors, after = found
+        if named or body[: match.start()].strip(b" \t\r\n") != b"{" or after.rstrip(b" \t\r\n") != b"}":
+            parameters = self._parameters_around(body[: match.end()], after, key, named)
+            return None if parameters is None else self._for_table(tensors, parameters, key)
         exchange = self._for_table(tensors, None, key)
         # One plain matrix is left to the templates of fixed text.
         if key != "inputs" and (self._is_stated or len(tensors) > 1):
-            exchange.table_template = partial(TableTemplate, reader, form, opening[1], _rows_in(tensors))
+            exchange.table_template = partial(TableTemplate, reader, form, match[1], _rows_in(tensors))
         return exchange
 
+    def _parameters_around(
+        self, before: bytes, after: bytes, key: str, named: dict[str, str]
+    ) -> PredictParameters | None:
+        """None unless what lay between is the body's only data, rather than a lookalike under another key."""
+        rest = before + _STAND_IN + after
+        try:
+            envelope = read_envelope(rest, _DECODER, self._settings)
+        except InvalidRequestError:
+            return None  # its words would be about another text
+        if rest.count(_STAND_IN) != 1 or _keys_in(envelope) != [key] or bytes(getattr(envelope, key)) != _STAND_IN:
+            return None
+        parameters = _merged(envelope.parameters, named)
+        _options(parameters, ())
+        return parameters
+
     def _read_table(self, text: msgspec.Raw, key: str) -> Tensors:
-        table, form = table_for(self._description), form_of(key, text)
-        tensors = self._reader and self._reader.read(bytes(text), form)
-        return tensors or read_table(text, form, key, table, self._settings.max_instances)
+        return read_table(text, form_of(key, text), key, table_for(self._description), self._settings.max_instances)
 
     def _for_table_or_tensors(self, text: msgspec.Raw, key: str, parameters: PredictParameters) -> JsonExchange:
         """Rows are quicker to read as a table, and columns as tensors. Each way takes some that the other does not."""
@@ -248,6 +267,10 @@ class PredictDecoder:
             return {key: found}
 
         return JsonExchange(request, document)
+
+
+def _keys_in(envelope: PredictRequest) -> list[str]:
+    return [key for key in _KEYS if len(getattr(envelope, key))]
 
 
 def _rows_in(tensors: Tensors) -> int:

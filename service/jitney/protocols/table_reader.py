@@ -23,6 +23,7 @@ _KINDS = {name: kind for kind, name in enumerate(["BYTES", "FP32", "FP64", "INT3
 _IGNORED = bytes(48)
 _TEXT_NUMBER = np.dtype(np.int32)
 _LARGEST_C_INT = 2**31 - 1
+_Ends = ctypes.c_int64 * 2
 _decode_texts = msgspec.json.Decoder(list[str]).decode
 
 
@@ -68,53 +69,57 @@ class TableReader:
             done += len(spelling)
         counts = [len(places), len(columns), len(spellings), len(table.order), len(self._gap_texts)]
         self._compiled = (
-            array("q", [*counts, min(settings.max_strings, _LARGEST_C_INT)]).tobytes(),
-            b"".join(columns) + _IGNORED * len(table.ignored),
+            array(
+                "q", [*counts, min(settings.max_strings, _LARGEST_C_INT), table.takes_others and table.named]
+            ).tobytes(),
+            b"".join(columns) + _IGNORED * (len(table.ignored) + 1),
             names.tobytes(),
             b"".join(spelling for spelling, _ in spellings),
             array("q", [places[name] for name in table.order]).tobytes(),
         )
 
-    def read(self, text: bytes, form: Form, key: bytes = b"") -> Tensors | None:
-        """With a `key`, in its quotes, `text` is an object that holds the table under it, and nothing else."""
+    def read(self, text: bytes, form: Form) -> tuple[Tensors, bytes] | None:
+        """The table that `text` starts with, and what follows it."""
         # A cell takes two bytes at least, so the text's length bounds what is allocated.
         room = min(self._most_rows, len(text) // (2 * len(self._table.columns)))
-        tensors, _ = self._read_bodies([text], form, key, 1, room, ())
+        tensors, _, left = self._read_bodies([text], form, b"", room)
         if tensors is None or self._has_unknown_category(tensors):
             return None
         # Views would keep all of the room, which the memory budget no longer counts.
-        is_mostly_empty = 2 * len(next(iter(tensors.values()))) < room and len(text) > 2**14
-        return {name: each.copy() for name, each in tensors.items()} if is_mostly_empty else tensors
+        if len(text) > 2**14 and 2 * len(next(iter(tensors.values()))) < room:
+            tensors = {name: each.copy() for name, each in tensors.items()}
+        return tensors, text[len(text) - left :]
 
     def read_stack(self, bodies: Sequence[bytes], form: Form, key: bytes, rows: int) -> tuple[Tensors | None, bytes]:
-        """Those that have just so many rows, with the bodies on axis 0; and for each body whether it is among them."""
-        tensors, fits = self._read_bodies(bodies, form, key, rows, rows, (rows,))
+        """Those that have only a table of so many rows, under `key`; and for each body whether it is among them."""
+        tensors, fits, _ = self._read_bodies(bodies, form, key, rows)
         if tensors is None or not self._has_unknown_category(tensors):
             return tensors, fits
         others = list(bodies)
         for place, body in enumerate(compress(range(len(bodies)), fits)):
             if self._has_unknown_category({name: each[place] for name, each in tensors.items()}):
                 others[body] = b""
-        return self._read_bodies(others, form, key, rows, rows, (rows,))
+        return self._read_bodies(others, form, key, rows)[:2]
 
     def _read_bodies(
-        self, bodies: Sequence[bytes], form: Form, key: bytes, least: int, most: int, inner: tuple[int, ...]
-    ) -> tuple[Tensors | None, bytes]:
+        self, bodies: Sequence[bytes], form: Form, key: bytes, most: int
+    ) -> tuple[Tensors | None, bytes, int]:
+        """With a `key`, each has just `most` rows, and the bodies are axis 0. Also gives the bytes left unread."""
         count, text = len(bodies), b"".join(bodies)
         if not most or 2 * len(text) >= _LARGEST_C_INT:
-            return None, bytes(count)
+            return None, bytes(count), 0
         memory, texts = np.empty(count * most * self._row_bytes, np.uint8), np.empty(2 * len(text) + 1, np.uint8)
-        fits, texts_length = ctypes.create_string_buffer(count), ctypes.c_int64()
-        given = (text, array("q", map(len, bodies)).tobytes(), count, key, int(form), least, most)
-        rows = self._read(*given, *self._compiled, _address(memory), fits, _address(texts), ctypes.byref(texts_length))
-        by_number = self._texts_in(texts[: texts_length.value].tobytes()) if rows else None
+        fits, ends = ctypes.create_string_buffer(count), _Ends()
+        given = (text, array("q", map(len, bodies)).tobytes(), count, key, int(form), most if key else 1, most)
+        rows = self._read(*given, *self._compiled, _address(memory), fits, _address(texts), ends)
+        by_number = self._texts_in(texts[: ends[0]].tobytes()) if rows else None
         if by_number is None:
-            return None, bytes(count)
-        tensors, outer = {}, (rows // most, *inner) if inner else (rows,)
+            return None, bytes(count), 0
+        tensors, outer = {}, (rows // most, most) if key else (rows,)
         for name, shape, dtype, start, is_text in self._arrays:
             values: Array = np.ndarray(outer + shape, dtype, memory, count * most * start)
             tensors[name] = by_number.take(values) if is_text else values
-        return tensors, fits.raw
+        return tensors, fits.raw, ends[1]
 
     def _texts_in(self, listed: bytes) -> Array | None:
         try:

@@ -74,7 +74,7 @@ def check_names(table: Table, names: Sequence[str]) -> None:
     given = set(names)
     missing = [name for name in table.names if name not in given]
     for name in names:
-        if name not in table.known:
+        if name not in table.known and (missing or not (table.takes_others and table.named)):
             raise InvalidRequestError(f"unknown column {quote(name)}; {suggest(name, missing or table.names)}")
     if missing:
         raise InvalidRequestError(f"missing column {quote_all(missing)}")

@@ -2,7 +2,9 @@
 
 import json
 import random
+import threading
 import tracemalloc
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -18,7 +20,7 @@ from jitney.settings import Settings
 from jitney_runtime.core.errors import InvalidRequestError, LoadError
 from jitney_runtime.core.table import table_of
 from tests.support import graphs
-from tests.support.engines import Watched, loaded
+from tests.support.engines import Watched, loaded, together
 from tests.support.graphs import graph, save
 from tests.support.groups import stepped_server
 from tests.support.servers import LANES, post_bytes, run_jitney, serving
@@ -158,6 +160,10 @@ def test_rows_by_position_by_input_and_as_columns(server):
         ("plain", {"dataframe_split": {"columns": ["s", "a"], "data": [["x", True]]}}, [{"y": [-1], "t": "x"}]),
         ("plain", {"instances": [{"s": "x", "a": "NaN"}]}, [{"y": ["NaN"], "t": "x"}]),
         ("plain_matrix", {"dataframe_split": {"columns": ["p", "q"], "data": [[1, 2]]}}, [[1, 2]]),
+        ("array", {"signature_name": "s", "instances": [[1, 2, 3]], "params": {}}, [[1, 2, 3]]),
+        ("array", {"other": {"instances": [[7, 8, 9]]}, "instances": [[1, 2, 3]]}, [[1, 2, 3]]),
+        ("array", {'x"instances': [[7, 8, 9]], "instances": [[1, 2, 3]]}, [[1, 2, 3]]),
+        ("array", '\ufeff{"instances": [[7, 8, 9]],\r\n"instances": [[1, 2, 3]]}\r\n', [[1, 2, 3]]),
         ("centred", {"dataframe_records": [{"a": 1}, {"a": 3}]}, [[-1], [1]]),
     ],
 )
@@ -215,6 +221,9 @@ def test_an_error_names_the_row_and_the_column(server, column, cell, words):
         ),
         ("plain", {"inputs": {"a": [[1], [2]], "s": ["x", None]}}, 'row 1, column "s": the value is missing'),
         ("plain_matrix", {"instances": [[1, None]]}, 'row 0, column "1": the value is missing'),
+        ("array", {"other": {"instances": [[7, 8, 9]]}, "instances": ["the table"]}, "row 0 is one value"),
+        ("array", '{"instances": [[1, 2, 3]]} x', "not JSON"),
+        ("array", {"instances": [[1, 2, 3]], "parameters": {"top_k": 1}}, "top_k does not apply"),
         ("cube", {"dataframe_records": [{"x": 1}]}, "takes no table"),
     ],
     ids=lambda value: str(value)[:40],
@@ -227,6 +236,19 @@ def test_other_number_types_fill_a_tables_fp64_input(server):
     for dtype in ("f4", "i8", "?", "f4"):
         found = server.infer("array", {"x": np.array([[1, 0, 1]], dtype)})
         np.testing.assert_array_equal(found["y"], np.array([[1.0, 0, 1]]), strict=True)
+
+
+def test_a_route_may_take_unknown_columns(descriptions):
+    description = descriptions["people"]
+    lenient = PredictDecoder(replace(description, table=replace(description.table, takes_others=True)), Settings())
+    expected = repr(lenient.decode(json.dumps({"instances": [RECORD] * 2}).encode(), {}).request)
+    for others in ({"note": "x", "n": None}, {"é": [1, 2]}):
+        frame = pd.DataFrame([others | RECORD] * 2)
+        for body in [*forms_of(frame)[:-1], json.dumps({"inputs": frame.to_dict("list")})]:
+            assert repr(lenient.decode(body.encode(), {}).request) == expected
+    for body in forms_of(pd.DataFrame([RECORD]).rename(columns={"age": "Age"})):
+        with pytest.raises(InvalidRequestError, match='unknown column "Age"'):
+            lenient.decode(body.encode(), {})
 
 
 def test_the_limits_are_on_rows_and_strings(descriptions):
@@ -279,8 +301,10 @@ def test_the_compiled_reader_agrees_with_python_on_a_body_that_fits(descriptions
     settings = Settings()
     reader, envelope = TableReader(table, settings), msgspec.json.Decoder(PredictRequest)
     for key, body in spoilt_bodies(4000):
-        form = form_of(key, body.partition(b": ")[2])
-        if (found := reader.read(body, form, f'"{key}"'.encode())) is not None:
+        opening, _, text = body.partition(b": ")
+        form = form_of(key, text)
+        found, after = reader.read(text, form) or (None, None)
+        if (opening, after) == (b'{"%s"' % key.encode(), b"}"):
             expected = read_table(getattr(read_envelope(body, envelope, settings), key), form, key, table, 10)
             assert repr({name: each.tolist() for name, each in found.items()}) == repr(
                 {name: each.tolist() for name, each in expected.items()}
@@ -292,10 +316,9 @@ def test_the_compiled_reader_agrees_with_python_on_a_body_that_fits(descriptions
 def test_a_table_that_is_cut_short_is_declined(descriptions):
     reader = TableReader(descriptions["people"].table, Settings())
     for text in forms_of(pd.DataFrame(records_of(2)))[:5]:
-        body, key = text.encode(), text.split('"')[1]
-        form, quoted = form_of(key, b""), f'"{key}"'.encode()
-        assert reader.read(body, form, quoted)
-        assert not any(reader.read(body[:stop], form, quoted) for stop in range(len(body)))
+        table, form = text.partition(": ")[2][:-1].encode(), form_of(text.split('"')[1], b"")
+        assert reader.read(table, form)
+        assert not any(reader.read(table[:stop], form) for stop in range(len(table)))
 
 
 def test_each_table_that_fits_a_template_is_read_as_it_is_alone(descriptions):
@@ -322,6 +345,16 @@ def test_records_that_arrive_together_travel_together(folder):
     assert replies.pop(9).refuses('row 0, column "count"') and replies.pop(5).refuses('row 0, column "size"')
     del records[9], records[5]
     assert [reply.predictions for reply in replies] == [[echoed(record)] for record in records]
+
+
+def test_only_short_texts_run_on_the_loop(folder):
+    (engine,) = loaded(folder / "people").engines
+    decoder, runner, threads = PredictDecoder(engine.description, Settings()), engine.batcher.runner, []
+    run = runner.run
+    runner.run = lambda inputs: threads.append(threading.current_thread()) or run(inputs)
+    assert engine.batcher.may_run_inline
+    together(engine, [decoder.decode(json.dumps({"instances": [RECORD | {"city": "x" * 2**18}]}).encode(), {}).request])
+    assert threads and threading.current_thread() not in threads
 
 
 def test_a_graph_that_takes_only_its_categories_is_audited(descriptions):
