@@ -11,7 +11,8 @@ def convert(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A Paddle, Keras, scikit-learn, torch.export or Transformers model: a file, a folder or hf://ORG/NAME.",
+            help="A scikit-learn, XGBoost, LightGBM, MLflow, Paddle, Keras, torch.export or Transformers model: "
+            "a file, a folder or hf://ORG/NAME.",
         ),
     ],
     destination: Annotated[Path, typer.Argument(metavar="DEST", help="The model folder to make. It must not exist.")],
@@ -19,8 +20,8 @@ def convert(
         list[Path] | None,
         typer.Option(
             "--example",
-            metavar="FILE.npz",
-            help="Compare on these inputs, an array for each by name, in place of random ones. May be repeated.",
+            metavar="FILE",
+            help="Compare on these inputs: arrays by name in a .npz file, or a CSV or Parquet table. May be repeated.",
         ),
     ] = None,
     packages: Annotated[

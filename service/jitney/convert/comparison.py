@@ -34,11 +34,11 @@ class Case:
 
 @dataclass(frozen=True)
 class Comparison:
-    shapes: list[str]
+    inputs: str
     error: float
 
     def __str__(self) -> str:
-        return f"matches its source to {self.error:.1e} on inputs of {', '.join(self.shapes)}"
+        return f"matches its source to {self.error:.1e} on {self.inputs}"
 
 
 def read_cases(folder: Path) -> list[Case]:
@@ -56,7 +56,8 @@ def compare(engine: Engine, cases: Sequence[Case]) -> Comparison:
     async def largest_error() -> float:
         return max([await _error_of_case(engine, case) for case in cases])
 
-    return Comparison(list(dict.fromkeys(case.shapes for case in cases)), asyncio.run(largest_error()))
+    shapes = ", ".join(dict.fromkeys(case.shapes for case in cases))
+    return Comparison(f"inputs of {shapes}", asyncio.run(largest_error()))
 
 
 def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
@@ -80,7 +81,7 @@ def _as_one_batch(engine: Engine, cases: Sequence[Case]) -> list[Case]:
 async def _error_of_case(engine: Engine, case: Case) -> float:
     specs, names = engine.description.signature.required, list(engine.description.signature.outputs)
     if (len(specs), len(names)) != (len(case.inputs), len(case.outputs)):
-        raise _refusal(
+        raise refusal(
             f"it has {len(specs)} inputs and {len(names)} outputs, "
             f"and its source has {len(case.inputs)} and {len(case.outputs)}"
         )
@@ -88,7 +89,7 @@ async def _error_of_case(engine: Engine, case: Case) -> float:
     try:
         (answers,) = await infer(engine, Request([inputs]))
     except JitneyError as error:
-        raise _refusal(f"it fails on inputs of {case.shapes}, which its source takes: {error}") from error
+        raise refusal(f"it fails on inputs of {case.shapes}, which its source takes: {error}") from error
     tied = _tied_rows(case.outputs)
     return max(
         _error(answers[name], expected, tied, f"output {quote(name)}, on inputs of {case.shapes},")
@@ -109,22 +110,22 @@ def _tied_rows(outputs: list[Array]) -> Array | None:
 
 def _error(got: Array, expected: Array, tied: Array | None, what: str) -> float:
     if got.shape != expected.shape:
-        raise _refusal(f"{what} has shape {list(got.shape)}, and the source's has {list(expected.shape)}")
+        raise refusal(f"{what} has shape {list(got.shape)}, and the source's has {list(expected.shape)}")
     if not is_float(expected):
         compared = np.full(expected.shape, True) if tied is None else ~tied
         if share := difference(expected[compared].astype(object), got[compared].astype(object)).overall:
-            raise _refusal(f"{what} differs in {round(share * compared.sum())} of {expected.size} values")
+            raise refusal(f"{what} differs in {round(share * compared.sum())} of {expected.size} values")
         return 0
     if expected.size and not np.isfinite(expected).any():
         raise ConvertError(f"{what} is not finite in the source itself, so nothing can be compared; give --example")
     kind, error, _ = difference(expected, got if is_float(got) else got.astype(np.float64), SMALLEST_SCALE)
     if kind is not None:
-        raise _refusal(f"{what} differs in which values are NaN or infinite")
+        raise refusal(f"{what} differs in which values are NaN or infinite")
     tolerance = HALF_PRECISION_TOLERANCE if got.dtype.itemsize == 2 else TOLERANCE
     if error > tolerance:
-        raise _refusal(f"{what} is off by {error:.1e} of its largest value, and {tolerance:g} is allowed")
+        raise refusal(f"{what} is off by {error:.1e} of its largest value, and {tolerance:g} is allowed")
     return error
 
 
-def _refusal(reason: str) -> ConvertError:
+def refusal(reason: str) -> ConvertError:
     return ConvertError(f"the converted model does not match its source, so nothing was written: {reason}")

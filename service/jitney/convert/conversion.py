@@ -10,12 +10,15 @@ from pathlib import Path
 from jitney.convert import ConvertError
 from jitney.convert.comparison import Comparison, compare, read_cases
 from jitney.convert.environments import find_uv
+from jitney.convert.examples import check_examples, prepare_examples
 from jitney.convert.exporting import export
-from jitney.convert.origins import check_example, find_model
+from jitney.convert.origins import find_model
 from jitney.convert.side_files import add_side_files
+from jitney.convert.table_comparison import compare_table
 from jitney_runtime.config.options import Options
 from jitney_runtime.core.engine import Engine
-from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.errors import LoadError, quote_all
+from jitney_runtime.core.table import Table
 from jitney_runtime.loading.load import load
 from jitney_runtime.repository.catalog import find_sources
 from jitney_runtime.sources.foreign import PICKLED
@@ -28,19 +31,19 @@ def convert_model(
     destination = destination.expanduser()
     try:
         _check_destination(destination)
-        for example in examples:
-            check_example(example)
+        check_examples(examples)
         model = find_model(source)
         find_uv()
         say(f"{source} is {model.format.value}.")
         if model.format in PICKLED:
             say("Opening it runs any code that is pickled in it, with your rights.")
         with _workspace_beside(destination) as workspace:
+            prepare_examples(model, examples, workspace)
             export(model, workspace, examples, packages, say)
             add_side_files(model, workspace / "model", say)
             say("Loading the result, and comparing its answers with the source's.")
             with contextlib.closing(_load(workspace / "model")) as engine:
-                summary = _summary(engine, compare(engine, read_cases(workspace / "cases")))
+                summary = _summary(engine, _compare(engine, workspace))
             _check_destination(destination)
             destination.parent.mkdir(parents=True, exist_ok=True)
             # Atomic, and it fails on a file or a folder with anything in it, should one have just appeared.
@@ -77,13 +80,28 @@ def _load(folder: Path) -> Engine:
         raise ConvertError(f"the converted model cannot be served, so nothing was written: {reason}") from error
 
 
+def _compare(engine: Engine, workspace: Path) -> Comparison:
+    if (table := workspace / "table.json").exists():
+        return compare_table(engine, table)
+    return compare(engine, read_cases(workspace / "cases"))
+
+
 def _summary(engine: Engine, comparison: Comparison) -> list[str]:
     description = engine.description
     return [
         *(f"in  {spec}" for spec in description.signature.inputs.values()),
         *(f"out {spec}" for spec in description.signature.outputs.values()),
+        *_describe_table(description.table),
         *([f"task {description.task.name}: {'; '.join(description.task.details)}"] if description.task else []),
         f"batching {description.verdict}: {description.reason}",
         *description.notes,
         str(comparison),
     ]
+
+
+def _describe_table(table: Table | None) -> list[str]:
+    if table is None or not table.is_stated:
+        return []
+    with_gaps = [column.name for column in table.columns if column.missing is not None]
+    lists = {"columns": table.names if table.named else [], "may be null": with_gaps, "ignored": table.ignored}
+    return [f"{title} {quote_all(names)}" for title, names in lists.items() if names]

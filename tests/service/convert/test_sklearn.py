@@ -31,7 +31,7 @@ def test_a_pipeline_keeps_its_labels_and_the_pickle_is_announced(saved, tmp_path
 
 def test_a_regressor_is_compared_on_examples(saved, tmp_path):
     result = convert(saved / "trees.pkl", tmp_path / "trees", "--example", saved / "trees.inputs.npz")
-    assert "on inputs of [20, 10], [1, 10]" in result.stdout
+    assert "on 20 rows of trees.inputs.npz and" in result.stdout
     with serving_same_answers(tmp_path / "trees", *saved_answers(saved, "trees")) as server:
         assert verdict(server) == "proved"
 

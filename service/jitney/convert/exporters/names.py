@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnx import GraphProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 
 def rename(graph: GraphProto, values: Sequence[ValueInfoProto], wanted: Sequence[str]) -> None:
@@ -13,6 +13,28 @@ def rename(graph: GraphProto, values: Sequence[ValueInfoProto], wanted: Sequence
     taken |= {value.name for each in graphs for value in _declared(each)}
     if len(set(wanted)) < len(wanted) or not taken.isdisjoint(names.values()):
         return
+    _replace(graphs, names)
+
+
+def add_prefix(graph: GraphProto, prefix: str) -> None:
+    """To every name. onnx.compose misses those that a subgraph takes from outside itself."""
+    graphs = list(_graphs_within(graph))
+    nodes = [node for each in graphs for node in each.node]
+    names = {name for node in nodes for name in node.output} | {
+        value.name for each in graphs for value in _declared(each)
+    }
+    _replace(graphs, {name: prefix + name for name in names if name})
+    for node in nodes:
+        node.name = node.name and prefix + node.name
+
+
+def names_read(node: NodeProto) -> set[str]:
+    """By the node, and by any subgraph of it."""
+    graphs = [each for attribute in node.attribute if attribute.HasField("g") for each in _graphs_within(attribute.g)]
+    return {*node.input, *(name for each in graphs for inner in each.node for name in inner.input)}
+
+
+def _replace(graphs: Sequence[GraphProto], names: dict[str, str]) -> None:
     for each in graphs:
         for value in _declared(each):
             value.name = names.get(value.name, value.name)
