@@ -72,7 +72,11 @@ class CsvReader:
                 numbers.respelled(cells, partial(piece.cell_name, name)) if name in self._numeric else cells
                 for name, cells in zip(names, piece.columns, strict=True)
             ]
-            read.append(tables.read_columns(table, names, columns, as_text=True, row_name=piece.row_name))
+            try:
+                read.append(tables.read_columns(table, names, columns, as_text=True, row_name=piece.row_name))
+            except InvalidRequestError:
+                numbers.check()  # 1,200 in a column of integers
+                raise
         numbers.check()
         return Sheet(tables.joined(read) if read else tables.read_rows(table, names, []), given is not None)
 

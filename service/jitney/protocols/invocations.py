@@ -118,7 +118,9 @@ class InvocationsDecoder:
         decoded = _Predictions(request, decoded)
         if wanted.name == media.CSV:
             stated = wanted.options.get("header")
-            has_header = stated == "present" if stated else has_header and not is_bare
+            # PandasDeserializer, which names JSON too, would take the first row for a header.
+            expects_header = (has_header and not is_bare) or media.JSON.encode() in headers[b"accept"]
+            has_header = stated == "present" if stated else expects_header
             # SageMaker's deserializers compare the whole of the type.
             decoded = CsvExchange(request, decoded, description, has_header, media.CSV.encode())
         if request.for_task:

@@ -90,7 +90,8 @@ def test_a_first_line_that_may_be_a_header_is_never_guessed_at(table_server):
 def test_replies_are_as_sagemakers_deserializers_read_them(table_server):
     reply = invoke(table_server, "classifier", "1,2\n4,3", CSV, CSV)
     assert (reply.headers["Content-Type"], reply.body) == (CSV, b"1\r\n0\r\n")
-    assert invoke(table_server, "classifier", "a,b\n1,2", CSV, f"{CSV}, {JSON}").body == b"label\r\n1\r\n"
+    assert invoke(table_server, "classifier", "a,b\n1,2", CSV, CSV).body == b"label\r\n1\r\n"
+    assert invoke(table_server, "classifier", "1,2", CSV, f"{CSV}, {JSON}").body == b"label\r\n1\r\n"
     assert invoke(table_server, "classifier", "[[1, 2]]", JSON, f"{CSV};header=present").body == b"label\r\n1\r\n"
     for model, sent, expected in [("classifier", [[1, 2], [4, 3]], [1, 0]), ("words", ["é", "bc"], ["é", "bc"])]:
         reply = invoke(table_server, model, npy(sent), NPY, NPY)

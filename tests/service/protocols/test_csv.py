@@ -139,6 +139,7 @@ def test_rows_keep_their_places_and_values(table_server, model, body, prediction
         ("gaps", "height;body weight\n1.234;2\n", "write 1234 or 1.2340"),
         ("gaps", 'height,body weight\n"1,234",2\n', "ambiguous"),
         ("gaps", 'height,body weight\n2.5,1.234\n3,"2,5"\n', 'column "body weight": "1.234" is ambiguous'),
+        ("people", HEADER + '1.5,a,"1,200",true\n', 'column "visits": "1,200" is ambiguous'),
         ("one", "x\n1\n\n2\n", "a blank line above line 4 may be a missing value"),
         ("one", "x\n1,5\n", "has 2 cells"),
         ("matrix", "1,2,3\n4,5,6\n", "needs a header row"),
