@@ -64,7 +64,7 @@ def targets(folder):
         if name in tables:
             for content_type, seed in tables[name]:
                 for wire_format in (FormsDecoder, InvocationsDecoder):
-                    yield answering(wire_format(engine.description, settings), content_type), seed
+                    yield answering(wire_format, engine.description, settings, content_type), seed
             continue
         if name in task_bodies:
             wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, FormsDecoder)
@@ -92,12 +92,13 @@ def targets(folder):
     yield lambda body: compression.decompress(body, b"gzip", 2**16), gzip.compress(b"{}")
 
 
-def answering(decoder, content_type):
+def answering(wire_format, description, settings, content_type):
     """The inputs stand in for the answers, so that callers' text reaches the writer of CSV."""
+    decoder, outputs = wire_format(description, settings), description.signature.outputs
 
     def read(body):
         decoded = decoder.decode(body, {b"content-type": content_type, b"accept": b"text/csv"})
-        decoded.encode(decoded.request.items)
+        decoded.encode([dict(zip(outputs, item.values(), strict=True)) for item in decoded.request.items])
 
     return read
 

@@ -46,6 +46,11 @@ class Opening(NamedTuple):
     width: int
     is_padded: bool = False
 
+    @property
+    def used_width(self) -> int:
+        """Without the empty columns that a spreadsheet leaves at the right."""
+        return max((place + 1 for place, name in enumerate(self.names or ()) if name), default=self.width)
+
 
 def is_value(cell: str) -> bool:
     """Whether it could stand in a column of numbers."""

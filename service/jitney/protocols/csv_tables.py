@@ -64,7 +64,7 @@ class CsvReader:
             advice = " (the body is one line; curl keeps line ends with --data-binary)" if is_one_line else ""
             where = "the CSV has no header" if given is None else f"the header on line {opening.last_line}"
             raise InvalidRequestError(f"{where}: {error}{advice}") from None
-        require_room(self._bytes_to_read(len(data), opening.width))
+        require_room(self._bytes_to_read(len(data), opening.used_width))
         numbers, read = Numbers(opening.separator), []
         for piece in _pieces(_rows(text, opening, self._takes_empty_rows, limit), opening):
             check_strings((piece.first_row + len(piece.lines)) * self._text_columns, self._settings.max_strings)
@@ -110,9 +110,8 @@ def read_cells(data: bytes, names: Sequence[str] = (), texts: Collection[str] | 
 
 
 def _rows(text: CsvText, opening: Opening, takes_empty_rows: bool, limit: int) -> Iterator[Record]:
-    """Each has the header's width."""
-    names, width = opening.names or [], opening.width
-    least = max((place + 1 for place, name in enumerate(names) if name), default=width)
+    """Each has the used width."""
+    names, width, used = opening.names, opening.width, opening.used_width
     count = 0
     # pandas writes a row of gaps as separators alone, and Excel a blank row. It is left out only if the model
     # cannot take it, and only at the end, where no row after it would get another's answer.
@@ -127,26 +126,30 @@ def _rows(text: CsvText, opening: Opening, takes_empty_rows: bool, limit: int) -
             continue
         if count + len(empty) >= limit:
             raise TooLargeError(f"the CSV has more than the limit of {limit} rows; send it in parts")
-        for each in empty:
-            yield Record(each, [""] * width, False)
-        empty, count = [], count + len(empty)
+        if empty:
+            yield from (Record(each, [""] * used, False) for each in empty)
+            empty, count = [], count + len(empty)
         if follows_blank and width == 1 and takes_empty_rows:
             raise InvalidRequestError(
                 f'a blank line above line {line} may be a missing value, in a file of one column; write "" for one, '
                 "or remove the line"
             )
-        if not least <= len(cells) <= width:
+        if not used <= len(cells) <= width:
             advice = f"quote a cell that holds {quote(opening.separator)}" if len(cells) > width else "keep empty cells"
             raise InvalidRequestError(
                 f"row {count} (line {line}) has {len(cells)} cells, and the {'header' if names else 'first row'} "
                 f"has {width}; {advice}"
             )
+        if stray := "".join(cells[used:]).strip():
+            raise InvalidRequestError(f"row {count} (line {line}) has {quote(stray)} in a column with no name")
         count += 1
-        yield Record(line, cells + [""] * (width - len(cells)), follows_blank)
+        yield Record(line, cells[:used], follows_blank)
+    if empty and not count:
+        yield Record(empty[0], [""] * used, False)
 
 
 def _pieces(rows: Iterator[Record], opening: Opening) -> Iterator[_Piece]:
-    first_row, size = 0, max(PIECE_CELLS // (opening.width + 2), 1)
+    first_row, size = 0, max(PIECE_CELLS // (opening.used_width + 2), 1)
     while some := list(islice(rows, size)):
         yield _piece(first_row, some, opening)
         first_row += len(some)

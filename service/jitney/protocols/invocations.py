@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -94,6 +94,9 @@ class _NpyExchange:
 
 class InvocationsDecoder:
     def __init__(self, description: Description, settings: Settings) -> None:
+        if description.table is not None and description.table.is_stated:
+            # MLflow passes over columns that a model's signature lacks, so its callers send them.
+            description = replace(description, table=replace(description.table, takes_others=True))
         self._description, self._settings = description, settings
         self._forms = FormsDecoder(description, settings)
         self._predicted = _predicted_output(description)

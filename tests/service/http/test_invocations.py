@@ -40,6 +40,8 @@ FORMS = {
     "inputs, rows": ({"inputs": FRAME.to_numpy().tolist()}, JSON),
     "bare rows": (json.dumps(FRAME.to_numpy().tolist()), JSON),
     "bare records": (FRAME.to_json(orient="records"), JSON),
+    "another column": ({"dataframe_records": FRAME.assign(target=1).to_dict(orient="records")}, JSON),
+    "CSV, another column": (FRAME.assign(target=1).to_csv(), CSV),
     "CSV": (FRAME.to_csv(), CSV),
     "CSV, no header": (FRAME.to_csv(header=False, index=False), CSV),
     "CSV, no header, a dropped column": (FRAME.to_csv(header=False), CSV),
