@@ -1,6 +1,7 @@
 """Which of a model's inputs takes each column of a table, and what stands for a gap in it."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
 TABLE_KEY = "jitney.table"  # among a graph's metadata_props
 # A wider matrix that states no columns is taken for a plain tensor.
 MAX_GUESSED_COLUMNS = 4096
+# Composing a run of accents takes time by its length squared.
+MAX_RESPELT_CHARACTERS = 256
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,16 @@ class Table:
             found[column.input].append(column)
         return found
 
+    @cached_property
+    def _by_composed_name(self) -> dict[str, str]:
+        return {unicodedata.normalize("NFC", name): name for name in sorted(self.known)}
+
     def own_name(self, name: str) -> str:
-        """A caller's name for a column, as the table spells it."""
-        if self.underscores and name not in self.known and name.replace(" ", "_") in self.known:
-            return name.replace(" ", "_")
-        return name
+        """A caller's name for a column, as the table spells it. Accents may be apart from their letters."""
+        if name in self.known or len(name) > MAX_RESPELT_CHARACTERS:
+            return name
+        spelt = name.replace(" ", "_") if self.underscores else name
+        return self._by_composed_name.get(unicodedata.normalize("NFC", spelt), name)
 
     def shape(self, name: str, rows: int) -> tuple[int, ...]:
         """Of the input of that name."""

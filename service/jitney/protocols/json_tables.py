@@ -149,6 +149,8 @@ def _read_under_key(items: list[msgspec.Raw], key: str, columns: Sequence[Column
     for values, row_name in _pieces(items, table):
         if key in table.known and set(map(type, values)).isdisjoint((list, dict)):
             by_name: dict[str, Sequence[Any]] = {key: values}
+        elif key not in table.known and all(type(row) is list and len(row) == len(columns) for row in values):
+            by_name = {each.name: cells for each, cells in zip(columns, zip(*values, strict=True), strict=True)}
         else:
             records = [_as_record({key: value}, table, partial(row_name, row)) for row, value in enumerate(values)]
             by_name = {each.name: [record.get(each.name, [record]) for record in records] for each in columns}

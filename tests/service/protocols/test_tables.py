@@ -5,6 +5,7 @@ import random
 import threading
 import tracemalloc
 from dataclasses import replace
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -156,6 +157,7 @@ def test_rows_by_position_by_input_and_as_columns(server):
         ("array", {"dataframe_records": [{"c": 1, "b": 2, "a": 3}, {"a": 6, "b": 5, "c": 4}]}, [[1, 2, 3], [4, 5, 6]]),
         ("booster", {"instances": [{"a b_c": 2, "fare paid": 1}, {"a b c": 4, "fare_paid": 3}]}, [[1, 2], [3, 4]]),
         ("booster", {"dataframe_split": {"columns": ["a b c", "fare paid"], "data": [[2, 1]]}}, [[1, 2]]),
+        ("people", {"instances": [{normalize("NFD", name): RECORD[name] for name in RECORD}]}, [echoed(RECORD)]),
         ("strict", {"instances": ["b", ["a"], {"b64": "Yg=="}]}, [[2], [1], [2]]),
         ("plain", {"dataframe_split": {"columns": ["s", "a"], "data": [["x", True]]}}, [{"y": [-1], "t": "x"}]),
         ("plain", {"instances": [{"s": "x", "a": "NaN"}]}, [{"y": ["NaN"], "t": "x"}]),
