@@ -113,7 +113,7 @@ class Scene:
     def _over_grpc(self):
         x, tensor = self._values(), {"name": "x", "datatype": "FP32", "shape": [1, 4]}
         request = service_pb2.ModelInferRequest(model_name="m", inputs=[tensor], raw_input_contents=[x.tobytes()])
-        reply = self._channel.unary_unary(mistakes.INFER)(request.SerializeToString(), wait_for_ready=True, timeout=60)
+        reply = self._channel.unary_unary(mistakes.INFER)(request.SerializeToString(), wait_for_ready=True, timeout=10)
         assert service_pb2.ModelInferResponse.FromString(reply).raw_output_contents == [(x + 1).tobytes()]
 
     def _picture(self):

@@ -80,7 +80,7 @@ async def attempt_apart(
     engine.last = Snapshot(host.stats)
 
     def note_death(ended: "asyncio.Future[Death]") -> None:
-        owner.engines.clear()
+        owner.let_go()
         if owner.is_wanted and not ended.cancelled():
             _log_death(source, owner.child, ended.result())
             on_death(engine, ended.result())
@@ -111,9 +111,14 @@ class _Owner(Borrower):
 
     def on_lost(self) -> None:
         self.child.kill()
-        for engine in self.engines.values():
-            engine.last = Snapshot(self._stats, is_returning=True)
+        self.let_go()
         super().on_lost()
+
+    def let_go(self) -> None:
+        """The end of the socket and that of the process are noticed in either order."""
+        for engine in self.engines.values():
+            engine.last, engine.why_full = Snapshot(self._stats, is_returning=True), None
+        self.engines.clear()
 
 
 class _Tenant(Lender):
