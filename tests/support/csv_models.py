@@ -28,6 +28,7 @@ def save_table_models(folder):
     save(folder / "matrix", graph("(double[N, 3] X) => (double[N, 3] y) { y = Identity(X) }"))
     save(folder / "words", graph("(string[N] text) => (string[N] y) { y = Identity(text) }"))
     save(folder / "cube", graph("(float[N, 2, 2] x) => (float[N, 2, 2] y) { y = Identity(x) }"))
+    save(folder / "ragged", graph("(int64[N, L] x) => (int64[N, L] y) { y = Identity(x) }"))
     classifier = """(float[N, 2] X) => (int64[N] label, float[N, 2] probabilities) {
         label = ArgMax<axis = 1, keepdims = 0>(X)  probabilities = Identity(X)
     }"""

@@ -11,6 +11,7 @@ from tests.support.servers import serving
 def test_schemathesis_finds_no_server_error(models, lane, tmp_path):
     # With made-up names alone, every request would stop at a 404.
     settings = '[parameters]\n"path.model" = "m"\n"path.version" = "1"\n'
+    settings += '"query.model" = "m"\n"header.X-Amzn-SageMaker-Target-Model" = "m"\n'
     # It asks for a timeout of one microsecond, to which the protocol's answer is 503. The log shows that no other came.
     settings += '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", "503"]\n'
     (tmp_path / "schemathesis.toml").write_text(settings)

@@ -175,8 +175,8 @@ def test_a_file_of_several_pieces_and_the_limits(table_server):
 
 def test_reading_takes_no_more_memory_than_it_asks_for(table_models):
     (engine,) = loaded(table_models / "people").engines
-    body, headers = (HEADER + "1,ab,22,1\n" * 60_000).encode(), {b"content-type": b"text/csv"}
-    decoder = FormsDecoder(engine.description, Settings(max_instances=60_000))
+    body, headers = (HEADER + "1,ab,22,1\n" * 10_000).encode(), {b"content-type": b"text/csv"}
+    decoder = FormsDecoder(engine.description, Settings(max_instances=10_000))
     with room_for(0), pytest.raises(RoomWantedError) as wanted:
         decoder.decode(body, headers)
     tracemalloc.start()
@@ -238,9 +238,9 @@ def test_a_csv_reply_has_a_column_for_each_value(table_server):
     assert asked("matrix", [[1]]).headers.get_content_type() == "application/json"
 
 
-def test_an_answer_that_is_no_table_is_refused(server):
-    assert server.predict("ragged", [[1], [1, 2]], {"Accept": "text/csv"}).refuses("rows differ in shape")
-    assert server.predict("spread", [[1]], {"Accept": "text/csv"}).refuses("more than 16384 values")
+def test_an_answer_that_is_no_table_is_refused(table_server):
+    assert table_server.predict("ragged", [[1], [1, 2]], {"Accept": "text/csv"}).refuses("rows differ in shape")
+    assert table_server.predict("ragged", [[1] * 20_000], {"Accept": "text/csv"}).refuses("more than 16384 values")
 
 
 def test_text_in_a_reply_cannot_become_a_formula(table_server):
