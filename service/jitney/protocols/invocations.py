@@ -33,7 +33,7 @@ NUMBER_BYTES = 25
 
 # As the converters of scikit-learn, XGBoost and LightGBM name what `predict` gives, and what comes with it.
 _LABELS = frozenset(["label", "output_label"])
-_BESIDE_LABELS = frozenset(["probabilities", "output_probability", "scores"])
+_comes_with_labels = re.compile(r"probabilities(_[0-9]+)?|output_probability|scores").fullmatch
 _is_unread_type = re.compile(r".*(libsvm|recordio|npz|parquet|jsonlines)").match
 _list_start = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\[\s*+([^\[\]{])?").match
 
@@ -178,7 +178,7 @@ class InvocationsDecoder:
 def _predicted_output(description: Description) -> str | None:
     """The one that the source's `predict` gives, if the model is one of tables."""
     outputs = description.signature.outputs.keys()
-    if len(labels := outputs & _LABELS) == 1 and outputs - labels <= _BESIDE_LABELS:
+    if len(labels := outputs & _LABELS) == 1 and all(map(_comes_with_labels, outputs - labels)):
         return labels.pop()
     is_converted = description.table is not None and (description.table.is_stated or "variable" in outputs)
     return next(iter(outputs)) if len(outputs) == 1 and is_converted else None
