@@ -17,17 +17,25 @@ NEWEST_PYTHON = (3, 12)
 _TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
 # The full build brings hundreds of megabytes for GPUs. macOS has only one build, without them.
 _XGBOOST = "xgboost" if sys.platform == "darwin" else "xgboost-cpu"
-_BOOSTERS = (f"{_XGBOOST}==3.2.0", "lightgbm==4.7.0")
-_TABLE_FILES = ("skops==0.16.0", "cloudpickle", "pyarrow", "pyyaml")
+_TABLES = (
+    *("scikit-learn==1.9.1", "skl2onnx==1.20.0", f"{_XGBOOST}==3.2.0", "lightgbm==4.7.0"),
+    *("pandas", "pyarrow", "onnxruntime", "cloudpickle"),
+)
 _TORCH = ("torch==2.13.0", "onnx==1.24.0", "onnxscript==0.7.2")
 PINS = {
     "paddle-3": ("paddlepaddle==3.3.1", "paddle2onnx==2.1.0", "onnx==1.17.0", "packaging", "setuptools"),
     "paddle-2": ("paddlepaddle==2.6.2", "paddle2onnx==1.3.1", "onnx==1.17.0", "setuptools"),
     "keras": ("keras==3.16.*", "tf2onnx==1.17.*", f"{_TENSORFLOW}==2.22.*"),
-    "scikit-learn": ("scikit-learn==1.9.1", "skl2onnx==1.20.0", *_BOOSTERS, *_TABLE_FILES, "pandas", "onnxruntime"),
+    "scikit-learn": _TABLES,
+    "skops": (*_TABLES, "skops==0.16.0", "pyyaml"),
     "torch": _TORCH,
     "transformers": (*_TORCH, "transformers==5.27.1", "sentencepiece"),
 }
+# A package before that version fails beside today's version of the other, and does not say so to an installer.
+_COMPANIONS = (
+    ("xgboost", (2, 1, 4), "scikit-learn==1.5.2"),
+    ("scikit-learn", (1, 4, 2), "numpy<2"),
+)
 
 
 def find_uv() -> str:
@@ -46,7 +54,12 @@ def requirements(environment: str, packages: Sequence[str]) -> list[str]:
     for package in packages:
         if not package.strip() or package.lstrip().startswith("-"):
             raise ConvertError(f"--with {quote(package)} should be a requirement, such as pandas or pandas==2.2.3")
-    return list({_name(each): each for each in (*PINS[environment], *packages)}.values())
+    chosen = {_name(each): each for each in packages}
+    for name, fixed_in, companion in _COMPANIONS:
+        version = re.search(r"==\s*(\d+(\.\d+)*)$", chosen.get(name, ""))
+        if version and tuple(map(int, version[1].split("."))) < fixed_in:
+            chosen.setdefault(_name(companion), companion)
+    return list(({_name(each): each for each in PINS[environment]} | chosen).values())
 
 
 def find_python(environment: str, packages: Sequence[str] = ()) -> Path:

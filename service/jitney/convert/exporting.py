@@ -17,6 +17,10 @@ EXPORTERS = {
     Format.PADDLE_FOLDER: ("paddle-2", "from_paddle"),
     Format.KERAS: ("keras", "from_keras"),
     Format.PICKLE: ("scikit-learn", "from_sklearn"),
+    Format.XGBOOST: ("scikit-learn", "from_xgboost"),
+    Format.LIGHTGBM: ("scikit-learn", "from_lightgbm"),
+    Format.SKOPS: ("skops", "from_skops"),
+    Format.MLFLOW: ("skops", "from_mlflow"),
     Format.TORCH_EXPORT: ("torch", "from_torch"),
     Format.TRANSFORMERS: ("transformers", "from_transformers"),
 }

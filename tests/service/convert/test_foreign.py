@@ -54,6 +54,14 @@ def holding(*names):
         (holding("net.joblib.gz"), "net.joblib.gz", Format.PICKLE),
         ({"net.sav": PICKLE}, "net.sav", Format.PICKLE),
         ({"net.onnx": PICKLE}, "net.onnx", Format.PICKLE),
+        ({"net.bin": archive("schema.json", "1.npy")}, "net.bin", Format.SKOPS),
+        ({"net.model": b'{"learner":{"attributes":{}', "notes.json": b"{}"}, ".", Format.XGBOOST),
+        ({"net.json": b'\xef\xbb\xbf{\r\n  "learner": {\r\n    "attributes": {'}, ".", Format.XGBOOST),
+        ({"xgboost-model": b"{L\0\0\0\0\0\0\0\7learner{", "scaler.pkl": PICKLE}, ".", Format.XGBOOST),
+        ({"net.pkl": b"tree\nversion=v4\n"}, "net.pkl", Format.LIGHTGBM),
+        ({"NET.TXT": b"\xef\xbb\xbftree\r\nversion=v3\r\n", "labels.txt": b"tree\nbush\n"}, ".", Format.LIGHTGBM),
+        (holding("MLmodel", "model.pkl", "conda.yaml"), ".", Format.MLFLOW),
+        (holding("MLmodel", "model.pkl"), "MLmodel", Format.MLFLOW),
         ({"net.pt": archive("net/archive_format")}, "net.pt", Format.TORCH_EXPORT),
         (holding("config.json", "model.safetensors", "training_args.bin"), ".", Format.TRANSFORMERS),
         (holding("config.json", "pytorch_model.bin"), "pytorch_model.bin", Format.TRANSFORMERS),
@@ -66,7 +74,7 @@ def test_the_advised_line_names_the_same_model(tmp_path, files, given, expected)
     assert command == ["jitney", "convert"]
     assert find_model(source) == find_model(str(tmp_path / given))
     assert find_model(source).format is expected
-    assert ("runs code" in message) == (expected in (Format.PICKLE, Format.TORCH_EXPORT))
+    assert ("runs code" in message) == (expected in (Format.PICKLE, Format.TORCH_EXPORT, Format.MLFLOW))
 
 
 @pytest.mark.parametrize("name", ["it's $HOME; my `net`", "-net", "modèle"])
@@ -86,6 +94,9 @@ def test_any_name_is_safe_to_paste(tmp_path, monkeypatch, name):
         ("net.zip", archive("configuration.json", "coefficients.bin"), "give the .h5 file"),
         ("net.bin", archive("net/data.pkl"), "torch.export.save"),
         ("net.pdparams", PICKLE, "paddle.jit.save"),
+        ("net.txt", b"booster[0]:\n0:[f0<1] yes=1", 'save_model("model.json")'),
+        ("net.json", b'[\n  { "nodeid": 0,', 'save_model("model.json")'),
+        ("net.json", b'{"name": "tree", "version": "v4"', 'save_model("model.txt")'),
         ("net.weights.h5", b"x", 'model.save("model.keras")'),
     ],
 )
@@ -127,6 +138,8 @@ def test_a_pickle_is_recognised_without_being_opened(tmp_path):
         ({"model.onnx": ONNX}, ".", "is ONNX already"),
         (holding("a.h5", "b.pt2"), ".", 'several models ."a.h5", "b.pt2".; name one'),
         ({"net.keras": b""}, "net.keras", "is empty"),
+        ({"net.ubj": b"version https://git-lfs"}, "net.ubj", "git lfs pull"),
+        (holding("MLmodel") | {"model.pkl": b""}, ".", "model.pkl is empty"),
         (holding("net.pdmodel"), ".", "net.pdiparams is missing"),
         ({"config.json": b"{}", "model.safetensors": b"version https://git-lfs"}, ".", "git lfs pull"),
     ],
@@ -157,7 +170,9 @@ def test_the_command_prints_a_refusal_and_fails(tmp_path):
     assert refusal(tmp_path / "net.cntk", tmp_path) == f"jitney: {advice(tmp_path / 'net.cntk')}\n"
 
 
-@pytest.mark.parametrize("files", [{"net.pkl": PICKLE}, holding("config.json", "model.safetensors")])
+@pytest.mark.parametrize(
+    "files", [{"net.pkl": PICKLE}, holding("config.json", "model.safetensors"), holding("MLmodel", "model.pkl")]
+)
 def test_serve_prints_the_advice(tmp_path, files):
     write(tmp_path, files)
     result = run_jitney("serve", "--port", "0", tmp_path)

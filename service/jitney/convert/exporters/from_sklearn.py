@@ -8,6 +8,7 @@ import joblib
 import sklearn.base
 from sklearn.utils.validation import check_is_fitted
 
+from .boosters import adapted, checking_versions
 from .job import Job, describe, run
 from .samples import Refusal
 from .tables import export_table
@@ -26,7 +27,8 @@ def unpickled(job: Job, opener: Callable[[], Any]) -> Any:
         # Another version may fail on the pickle, or misread it.
         warnings.filterwarnings("error", "Trying to unpickle estimator")
         try:
-            return opener()
+            with checking_versions(job):
+                return adapted(opener())
         except UserWarning as warning:
             if version := getattr(warning, "original_sklearn_version", None):
                 job.ask_for(f"scikit-learn=={version}")

@@ -15,6 +15,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from .declared_types import as_declared, declare_inputs, gap_of
 from .delegated import open_session
 from .job import Job, describe, write_labels
 from .probes import Probes
@@ -47,7 +48,7 @@ def export_table(
     types: Mapping[str, str] | None = None,
     with_label: bool = True,
 ) -> None:
-    """`names` and `types` are a signature's, for a model that may not know its own."""
+    """`names` and `types` are a signature's, for a model that may not know its own. A type is NumPy's, or "text"."""
     with warnings.catch_warnings(action="ignore"):
         table = _Table(unwrapped(model), names, types or {}, with_label)
         probes = Probes(table.graph, table.columns)
@@ -56,7 +57,7 @@ def export_table(
             table.example_case(file, job.workspace / f"example-{number}.json")
             for number, file in enumerate(job.examples)
         ]
-        cases.append(table.case("rows made from the model", table.taken(probes.rows())))
+        cases.append(table.case("rows made from the model", table.taken(as_declared(probes.rows(), table.columns))))
     onnx.save(table.to_onnx(), job.onnx_file)
     report = {
         "cases": cases,
@@ -65,7 +66,7 @@ def export_table(
         "last_step": type(table.graph.last_step).__name__,
     }
     (job.workspace / "table.json").write_text(json.dumps(report), "utf-8")
-    if "probabilities" in table.outputs:
+    if "probabilities" in table.outputs and not table.has_several_labels:
         write_labels(job.folder, table.model.classes_)
 
 
@@ -89,7 +90,7 @@ class _Table:
             self._names = [spelled.get(name, name) for name in self._names]
         self._extra_names = [name for name in names or () if name not in self._names]
 
-        self._is_by_column = self._is_named and isinstance(first, ColumnTransformer)
+        self._is_by_column = self._is_named and (isinstance(first, ColumnTransformer) or bool(types))
         result = self._build()
         if not self._is_by_column and len({column.kind for column in self._all if column.kind}) > 1:
             self._is_by_column = True
@@ -101,6 +102,8 @@ class _Table:
         for column in self._all:
             is_text = self._is_by_column and types.get(column.name) == "text"
             column.kind = column.kind or ("text" if is_text else shared)
+            if column.kind == "number" and types.get(column.name, "text") not in ("text", "float64"):
+                column.declared = np.dtype(types[column.name])
         self.outputs = result
 
     def _build(self) -> dict[str, str]:
@@ -113,7 +116,9 @@ class _Table:
             features = [Feature(self._inputs[column], column=column) for column in self._all]
         else:
             features = [Feature("x", at, len(self._all), column) for at, column in enumerate(self._all)]
-        return self._outputs(convert_step(self.graph, self.model, features))
+        result = convert_step(self.graph, self.model, features)
+        self.has_several_labels = isinstance(result, Prediction) and bool(result.labels)
+        return self._outputs(result)
 
     def _input_name(self, column: Column) -> str:
         if not self._is_by_column:
@@ -207,10 +212,10 @@ class _Table:
                 with_gap = row.copy()
                 with_gap[0, position] = None
                 verdicts[alike] = column.kind != "long" and self._takes(with_gap)
-            column.takes_gaps = verdicts[alike]
+            column.takes_gaps = verdicts[alike] and column.declared != np.dtype(bool)
 
     def example_case(self, file: Path, cells: Path) -> dict[str, Any]:
-        rows = read_example(file, cells, self.columns, self._is_named)
+        rows = as_declared(read_example(file, cells, self.columns, self._is_named), self.columns)
         if not self._takes(rows):
             raise Refusal(f"it fails on --example {file}: {describe(self._failure)}")
         return self.case(f"rows of {file.name}", rows)
@@ -232,6 +237,8 @@ class _Table:
         kinds = {self._inputs[column]: ELEMENT_TYPES[column.kind or "number"] for column in self.columns}
         inputs = [helper.make_tensor_value_info(name, kind, shape) for name, kind in kinds.items()]
         model = self.graph.model(inputs, self.outputs)
+        if self._is_by_column:
+            declare_inputs(model.graph, self.columns)
         _declare_outputs(model)
         if not self._is_prose:
             helper.set_model_props(model, {"jitney.table": json.dumps(self._description())})
@@ -244,7 +251,7 @@ class _Table:
             if not self._is_by_column:
                 described["index"] = position
             if column.takes_gaps:
-                described["missing"] = MISSING_TEXT if column.kind == "text" else "NaN"
+                described["missing"] = MISSING_TEXT if column.kind == "text" else gap_of(column)
             if column.is_closed:
                 described["categories"] = [_plain(each) for each in column.categories]
             columns.append(described)
