@@ -134,7 +134,7 @@ class Probes:
 
     def _prose(self, words: Sequence[str]) -> str:
         chosen = [words[index] for index in self._random.integers(len(words), size=self._random.integers(1, 12))]
-        chosen += [chosen[0]] * self._random.integers(3) + ["unheardof"] * self._random.integers(2)
+        chosen += [chosen[0]] * self._random.integers(3) + ["unheardof", f"{chosen[-1]}é"][: self._random.integers(3)]
         text = str(self._random.choice([" ", " ", ", ", "  ", "\n", "-"])).join(chosen)
         return [text, text.capitalize() + ".", text.title() + "!"][self._random.integers(3)]
 

@@ -93,16 +93,29 @@ def _binarizer(graph: Graph, step: Any, features: list[Feature]) -> Result:
 
 @converts(impute.SimpleImputer)
 def _imputer(graph: Graph, step: Any, features: list[Feature]) -> Result:
-    missing = step.missing_values
+    missing = _missing_value(step)
     kept = [index for index, fill in enumerate(step.statistics_) if not is_gap(fill)]
     for feature in features:
         _note_missing(feature, missing)
     if step.statistics_.dtype == object and not _is_numeric(getattr(step, "_fit_dtype", step.statistics_.dtype)):
         filled = [_filled_later(graph, features[index], missing, step.statistics_[index]) for index in kept]
+        for index in step.indicator_.features_ if step.add_indicator else ():
+            if isinstance(step.statistics_[index], str):
+                graph.text(features[index])
     else:
         fills = step.statistics_[kept].astype(getattr(step, "_fill_dtype", FP64)).astype(FP64)
         filled = _filled(graph, [features[index] for index in kept], missing, fills)
     return filled + (_indicator(graph, step.indicator_, features) if step.add_indicator else [])
+
+
+@converts(impute.KNNImputer)
+def _nearest(*_: Any) -> Result:
+    raise Refusal("which of equally near rows it takes is arbitrary, so no graph can agree with it; use SimpleImputer")
+
+
+def _missing_value(step: Any) -> Any:
+    """pandas.NA finds NaN too, and cannot be compared with anything."""
+    return np.nan if step.missing_values is not None and is_gap(step.missing_values) else step.missing_values
 
 
 def _is_numeric(dtype: Any) -> bool:
@@ -113,8 +126,8 @@ def _note_missing(feature: Feature, missing: Any) -> None:
     column = feature.column
     if column is None or not feature.is_raw:
         return
-    if missing is None and not feature.fills:
-        column.gap, column.source_type = None, "object"
+    if missing in (None, "") and not feature.fills:
+        column.gap, column.source_type = missing, "object"
     elif not is_gap(missing) and not isinstance(missing, str):
         column.marks.append(float(missing))
 
@@ -135,14 +148,12 @@ def _filled_later(graph: Graph, feature: Feature, missing: Any, fill: Any) -> Fe
     if feature.column is None or not feature.is_raw:
         return _filled(graph, [feature], missing, np.array([fill], FP64))[0]
     feature.column.source_type = "object"
-    if isinstance(fill, str):
-        graph.text(feature)
     return replace(feature, fills=(*feature.fills, (missing, fill)))
 
 
 @converts(impute.MissingIndicator)
 def _indicator(graph: Graph, step: Any, features: list[Feature]) -> list[Feature]:
-    missing = step.missing_values
+    missing = _missing_value(step)
 
     def indicate(feature: Feature) -> Feature:
         if feature.column:

@@ -60,6 +60,8 @@ def _boosted(graph: Graph, step: Any, features: list[Feature]) -> Result:
         for stage in step.estimators_
         for target, each in enumerate(stage)
     ]
+    # It takes no gaps, and onnxruntime is faster if no node looks for one.
+    trees = [replace(each, gaps_left=np.zeros_like(each.gaps_left)) for each in trees]
     margins = add_trees(graph, features, trees, len(base), base, FP32)
     if not is_classifier(step):
         return Prediction(margins, 1)

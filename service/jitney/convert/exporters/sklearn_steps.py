@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .delegated import delegate
@@ -47,6 +49,11 @@ def convert_step(graph: Graph, step: Any, features: list[Feature], name: str = "
 
 
 def transformed(graph: Graph, step: Any, features: list[Feature], name: str = "") -> list[Feature]:
+    if isinstance(step, LinearDiscriminantAnalysis | PLSRegression):
+        # These also predict. Their transform is affine, so it shows its own weights.
+        origin, *axes = np.asarray(step.transform(np.eye(len(features) + 1, len(features), -1)), np.float64)
+        moved = graph.op("MatMul", graph.matrix(features), np.array(axes) - origin)
+        return graph.features(graph.op("Add", moved, origin), len(origin))
     result = convert_step(graph, step, features, name)
     if not isinstance(result, Prediction):
         return result
@@ -100,7 +107,7 @@ def _pipeline(graph: Graph, pipeline: Any, features: list[Feature]) -> Result:
 
 @converts(ColumnTransformer)
 def _by_columns(graph: Graph, step: Any, features: list[Feature]) -> Result:
-    joined = []
+    joined, graph.has_selection = [], True
     for name, part, _ in step.transformers_:
         if chosen := [features[index] for index in step._transformer_to_input_indices[name]]:
             joined += _weighted(graph, step, name, transformed(graph, part, chosen, name))

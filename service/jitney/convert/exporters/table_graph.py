@@ -17,7 +17,7 @@ from .names import names_read
 from .samples import Array, Refusal
 
 FP32, FP64 = np.dtype("float32"), np.dtype("float64")
-OPSETS = {"": 18, "ai.onnx.ml": 4, "com.microsoft": 1}
+OPSETS = {"": 20, "ai.onnx.ml": 4, "com.microsoft": 1}
 # What the reader feeds for a gap in a text column. It starts with a private-use character, so it is nobody's category.
 MISSING_TEXT = "\ue000missing"
 LARGEST_EXACT_INTEGER = 2**53
@@ -73,8 +73,10 @@ class Feature:
 
     def last_within(self, thresholds: Array) -> Array:
         """For each threshold, the largest raw value that does not pass it. Steps keep values in order, so halve."""
-        if self.is_raw and not self.fills:
-            return np.clip(thresholds, -LARGEST, LARGEST)
+        same = np.clip(thresholds, -LARGEST, LARGEST)
+        beside = np.concatenate([same, np.nextafter(same, np.inf)])
+        if np.array_equal(self.values(beside), beside):
+            return np.asarray(same)
 
         def flipped(bits: Array) -> Array:
             """Floats' bits as integers in the floats' order, and back."""
@@ -131,8 +133,9 @@ class Graph:
         self.last_step = last_step  # a step that can both transform and predict does the latter here
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.functions: dict[str, onnx.FunctionProto] = {}
         self.forests: list[tuple[list[Feature], list[Any]]] = []  # each set of trees, and what it reads
+        self.has_selection = False  # whether any step picks columns, so that the others may be anything
+        self.domains: list[tuple[list[Feature], TensorProto]] = []  # see `_guarded`
         self.delegated: list[str] = []  # the steps that skl2onnx converted
         self.rounded: dict[str, str] = {}  # tensors that were computed in FP32, and by which step
         self._count = 0
@@ -187,6 +190,8 @@ class Graph:
 
     def matrix(self, features: Sequence[Feature], dtype: Any = FP64) -> str:
         """The features side by side, as numbers."""
+        if not features:
+            raise Refusal("no column is left for it to work on")
         runs = groupby(map(self.number, features), lambda each: each.tensor)
         joined = self.concat([self._picked(list(run)) for _, run in runs])
         return joined if dtype == FP64 else self.cast(joined, dtype)
@@ -226,7 +231,8 @@ class Graph:
         is_exact: bool = True,
     ) -> list[Feature]:
         """Change each value by itself. `twin` does in NumPy, for the feature at one position, what `build` does."""
-        tensor = build(self.matrix(features))
+        given = self.matrix(features)
+        tensor, table = (build(given), None) if is_exact else self._guarded(given, build(given))
 
         def changed(position: int, old: Feature) -> Feature:
             new = Feature(tensor, position, len(features), is_exact=is_exact and old.is_exact, is_sparse=old.is_sparse)
@@ -237,7 +243,21 @@ class Graph:
                 old.column.mappings.append(new.values)
             return new
 
-        return [changed(position, old) for position, old in enumerate(features)]
+        result = [changed(position, old) for position, old in enumerate(features)]
+        if table is not None:
+            self.domains.append((result, table))
+        return result
+
+    def _guarded(self, given: str, result: str) -> tuple[str, TensorProto]:
+        """A logarithm may give NaN or infinity, which the source may then refuse, and so must the graph.
+
+        Each value picks a zero to add from a table: the first if it is finite, the second if it has become NaN, and the
+        third if it is infinite. Cutting the table short makes the graph fail on those.
+        """
+        is_new_gap = self.op("Xor", self.op("IsNaN", result), self.op("IsNaN", given))
+        index = self.op("Where", self.op("IsInf", result), np.int64(2), self.cast(is_new_gap, np.int64))
+        zeros = self.op("Gather", np.zeros(3), index, name=" (a value outside the domain of a function)")
+        return self.op("Add", result, zeros), self.constants[-1]
 
     def codes(
         self, feature: Feature, categories: Sequence[Any], as_category: bool = False, unknown: str = "missing"
@@ -253,8 +273,6 @@ class Graph:
         kind, column = _kind_of(known, feature), feature.column
         if column and feature.is_raw:
             _settle(column, kind)
-            column.categories = list(dict.fromkeys([*column.categories, *known]))
-            column.is_closed |= other is None
             tensor = self._picked([feature])
         else:
             tensor = self.text(feature) if kind == "text" else self.matrix([feature])
@@ -267,8 +285,10 @@ class Graph:
         table = {key: find(key) for key in (*known, *replaced)}
         if kind != "long":
             table[MISSING_TEXT if kind == "text" else np.nan] = find(column.gap if column else np.nan)
-        if column and feature.is_raw and other is None:
-            column.categories += [each for each in replaced if each not in known]
+        if column and (feature.is_raw or _keeps(feature, list(known))):
+            sentinels = replaced if feature.is_raw else column.marks
+            column.categories = list(dict.fromkeys([*column.categories, *known, *sentinels]))
+            column.is_closed |= other is None
 
         def of_raw(raw: Array) -> Array:
             return np.array([find(each) for each in (raw if feature.is_raw else feature.values(raw))], FP64)
@@ -307,16 +327,24 @@ class Graph:
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(nodes[::-1], "model", inputs, declared, constants)
         domains = {"", *(node.domain for node in nodes)}
-        opsets = [helper.make_opsetid(domain, OPSETS.get(domain, 1)) for domain in sorted(domains)]
-        return helper.make_model(
-            graph, opset_imports=opsets, functions=list(self.functions.values()), ir_version=9, producer_name="jitney"
-        )
+        opsets = [helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9, producer_name="jitney")
 
 
 def _settle(column: Column, kind: Kind) -> None:
     if column.kind not in (None, kind):
         raise Refusal(f'the column "{column.name}" is read both as {column.kind} and as {kind}')
     column.kind = kind
+
+
+def _keeps(feature: Feature, categories: list[Any]) -> bool:
+    """Whether its column's numbers reach it unchanged, as they do through an imputer."""
+    values = np.array([*categories, *(each + 0.25 for each in categories)], FP64)
+    return (
+        feature.column is not None
+        and feature.column.kind == "number"
+        and np.array_equal(feature.values(values), values)
+    )
 
 
 def _kind_of(known: dict[Any, float], feature: Feature) -> Kind:

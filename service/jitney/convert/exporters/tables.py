@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import FeatureUnion, Pipeline
@@ -52,7 +52,9 @@ def export_table(
     with warnings.catch_warnings(action="ignore"):
         table = _Table(unwrapped(model), names, types or {}, with_label)
         probes = Probes(table.graph, table.columns)
-        table.find_gaps(probes.ordinary(20))
+        row = table.taken(probes.ordinary(20))[:1]
+        table.find_gaps(row)
+        table.find_domains(row)
         cases = [
             table.example_case(file, job.workspace / f"example-{number}.json")
             for number, file in enumerate(job.examples)
@@ -92,12 +94,11 @@ class _Table:
 
         self._is_by_column = self._is_named and (isinstance(first, ColumnTransformer) or bool(types))
         result = self._build()
-        if not self._is_by_column and len({column.kind for column in self._all if column.kind}) > 1:
+        is_mixed = len({column.kind for column in self._all if column.kind}) > 1
+        if not self._is_by_column and (is_mixed or (self._is_named and self.graph.has_selection)):
             self._is_by_column = True
             result = self._build()
-        # An array's columns go by position, so none can be left out.
-        can_omit = self._is_by_column and self._is_named
-        self.columns = [column for column in self._all if column.kind or not can_omit]
+        self.columns = [column for column in self._all if column.kind or not self._is_by_column]
         shared: Kind = next((column.kind for column in self._all if column.kind and not self._is_by_column), "number")
         for column in self._all:
             is_text = self._is_by_column and types.get(column.name) == "text"
@@ -203,9 +204,9 @@ class _Table:
             raise Refusal(f"it fails on rows made from its own steps. {describe(self._failure)}")
         return np.vstack(kept)
 
-    def find_gaps(self, ordinary: Array) -> None:
+    def find_gaps(self, row: Array) -> None:
         """Asks the source where it takes one. Columns that reach the same steps need to be asked about only once."""
-        row, verdicts = self.taken(ordinary)[:1], {}
+        verdicts = {}
         for position, column in enumerate(self.columns):
             alike = column if column.categories else (*column.readers, column.kind)
             if alike not in verdicts:
@@ -213,6 +214,20 @@ class _Table:
                 with_gap[0, position] = None
                 verdicts[alike] = column.kind != "long" and self._takes(with_gap)
             column.takes_gaps = verdicts[alike] and column.declared != np.dtype(bool)
+
+    def find_domains(self, row: Array) -> None:
+        """Asks the source whether it goes on after a function has given NaN, or infinity."""
+        trials = np.array([-1e9, -2, -1, 0, 1e9])
+        for features, table in self.graph.domains:
+            feature = next((each for each in features if each.column and not each.column.categories), None)
+            if feature is None or feature.column not in self.columns:
+                continue
+            for length, is_outside in ((2, np.isinf), (1, np.isnan)):
+                for value in trials[is_outside(feature.values(trials))][:1]:
+                    changed = row.copy()
+                    changed[0, self.columns.index(feature.column)] = value
+                    if not self._takes(changed):
+                        table.CopyFrom(numpy_helper.from_array(np.zeros(length), table.name))
 
     def example_case(self, file: Path, cells: Path) -> dict[str, Any]:
         rows = as_declared(read_example(file, cells, self.columns, self._is_named), self.columns)

@@ -143,7 +143,9 @@ def _on_codes(tree: Tree, codes: Array) -> Tree:
             tree.left[node] if goes_left(tree, node, np.array(value)) else tree.right[node] for value in (0.0, 1.0)
         )
         left[node], right[node], categories[node] = on, off, [codes[tree.feature[node]]]
-    return replace(tree, left=left, right=right, categories=categories)
+    return replace(
+        tree, left=left, right=right, categories=categories, gaps_left=tree.gaps_left & (codes[tree.feature] < 0)
+    )
 
 
 def goes_left(tree: Tree, node: int, values: Array) -> Array:
@@ -171,7 +173,7 @@ def _nodes(tree: Tree, positions: Array) -> Array:
         for number, edge in enumerate(edges):
             following = len(nodes) + len(added) + number if number + 1 < len(edges) else outside
             below = np.nextafter(edge, -np.inf) if edge else -np.finfo(FP64).tiny
-            chain.append([inside if number % 2 else outside, following, position, below, number == gaps_inside])
+            chain.append([inside if number % 2 else outside, following, position, below, gaps_inside and number == 1])
         nodes[node] = chain[0]
         added += chain[1:]
     return np.vstack([nodes, *added])

@@ -25,7 +25,8 @@ def plain(rows):
 
 
 def answers(model, rows):
-    methods = [name for name in ("predict", "predict_proba") if hasattr(model, name)] or ["transform"]
+    is_classifier = hasattr(model, "classes_")
+    methods = [name for name in ("predict", "predict_proba" if is_classifier else "transform") if hasattr(model, name)]
     found = [getattr(model, name)(rows) for name in methods]
     return [np.asarray(part).tolist() for each in found for part in (each if isinstance(each, list) else [each])]
 

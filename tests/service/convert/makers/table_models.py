@@ -7,8 +7,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -18,7 +17,7 @@ from sklearn.model_selection import (
     RandomizedSearchCV,
     TunedThresholdClassifierCV,
 )
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -137,6 +136,10 @@ def with_prose(table):
     return table.assign(notes=notes + " to " + table["city"])
 
 
+def on_prose(*steps):
+    return case(make_pipeline(*steps), "two", gaps=False, change=lambda table: with_prose(table)["notes"])
+
+
 def gap_goes_left(_):
     rows = np.array([[0], [1], [2], [3], [np.nan]])
     return tree.DecisionTreeClassifier().fit(rows, [0, 0, 1, 1, 0]), rows
@@ -179,7 +182,6 @@ CASES = {
     "textbook-frames": case(
         textbook(forest(), OneHotEncoder(sparse_output=False, **ignoring)).set_output(transform="pandas"), "two"
     ),
-    "textbook-none": case(textbook(forest()), "two", change=lambda t: t.astype({"city": object})),
     "closed": case(textbook(forest(), OneHotEncoder(drop="first")), "two", unseen=False),
     "forest": on_numbers(forest(), "three"),
     "forest-array": on_numbers(ensemble.ExtraTreesRegressor(5), "values", change=np.asarray),
@@ -300,7 +302,67 @@ CASES = {
     "neighbours": scaled(KNeighborsClassifier(), kind="three"),
     "clusters": scaled(KMeans(3), kind="two"),
     "outliers": scaled(ensemble.IsolationForest(n_estimators=5), kind="two"),
-    "nearest-imputer": on_numbers(make_pipeline(StandardScaler(), KNNImputer(), logistic()), "two"),
+    "discriminant-first": scaled(LinearDiscriminantAnalysis(), forest(), kind="three"),
+    "clusters-first": scaled(KMeans(3), logistic(), kind="three"),
+    "imputed-integers": case(
+        encoded(make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder()), forest(), ["floor"]),
+        "two",
+        unseen=False,
+    ),
+    "imputed-booleans": case(
+        encoded(
+            make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(drop="if_binary")),
+            forest(),
+            ["member"],
+        ),
+        "two",
+        change=lambda table: table.assign(member=table["member"].astype(object).where(table["age"].notna())),
+    ),
+    "constant-imputer": case(
+        encoded(
+            make_pipeline(
+                SimpleImputer(strategy="constant", fill_value="?"), OneHotEncoder(sparse_output=False, **ignoring)
+            ),
+            forest(),
+        ),
+        "two",
+    ),
+    "none-past-an-imputer": case(
+        encoded(
+            make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder(sparse_output=False, **ignoring)),
+            forest(),
+            TEXTS,
+        ),
+        "two",
+        change=lambda table: with_none(table).fillna({"plan": "1"}),
+    ),
+    "imputer-first": case(
+        make_pipeline(
+            SimpleImputer(strategy="most_frequent").set_output(transform="pandas"),
+            make_column_transformer((OneHotEncoder(**ignoring), CATEGORIES), (StandardScaler(), NUMBERS)),
+            forest(),
+        ),
+        "two",
+        NUMBERS + CATEGORIES,
+    ),
+    "quadratic": scaled(QuadraticDiscriminantAnalysis(), kind="three"),
+    "one-against-one": scaled(OneVsOneClassifier(svm.LinearSVC()), kind="three"),
+    "embedding": on_numbers(
+        make_pipeline(ensemble.RandomTreesEmbedding(3, max_depth=3, sparse_output=False), logistic()), "two", gaps=False
+    ),
+    "domain": case(textbook(logistic(), scaler=FunctionTransformer(np.log)), "two"),
+    "nullable": case(
+        textbook(forest()).set_params(**{"columntransformer__pipeline-2__simpleimputer__missing_values": pandas.NA}),
+        "two",
+        change=lambda table: table.astype({"age": "Int64", "city": "string", "plan": "string"}),
+    ),
+    "single-precision": case(textbook(histograms()), "two", change=lambda table: table.astype({"dose": np.float32})),
+    "wrapped-numbers": case(
+        CalibratedClassifierCV(make_pipeline(make_column_transformer((SimpleImputer(), NUMBERS)), forest()), cv=2),
+        "two",
+    ),
+    "prose-pairs": on_prose(TfidfVectorizer(stop_words="english", ngram_range=(1, 3)), logistic()),
+    "prose-letters": on_prose(TfidfVectorizer(analyzer="char", ngram_range=(2, 3)), logistic()),
     "prose-column": case(
         make_pipeline(
             make_column_transformer(
@@ -312,12 +374,7 @@ CASES = {
         gaps=False,
         change=with_prose,
     ),
-    "prose": case(
-        make_pipeline(CountVectorizer(stop_words="english", binary=True), MultinomialNB()),
-        "two",
-        gaps=False,
-        change=lambda table: with_prose(table)["notes"],
-    ),
+    "prose": on_prose(CountVectorizer(stop_words="english", binary=True), MultinomialNB()),
 }
 
 
@@ -327,6 +384,8 @@ class Doubled(StandardScaler):
 
 
 REFUSED = {
+    "nearest-imputer": on_numbers(make_pipeline(KNNImputer(), logistic()), "two"),
+    "hidden-trees": scaled(OneVsOneClassifier(histograms()), kind="three"),
     "own-function": scaled(FunctionTransformer(lambda x: x + 1), forest(), kind="two"),
     "own-class": scaled(Doubled(), forest(), kind="two"),
     "no-converter": scaled(preprocessing.SplineTransformer(), forest(), kind="two"),
