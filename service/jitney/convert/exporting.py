@@ -41,17 +41,11 @@ def export(
 ) -> None:
     """Fills `workspace` with model/, the folder to serve, and cases/, the source's answers."""
     status = _run(model, workspace, examples, packages, say)
-    environment, needs = EXPORTERS[model.format][0], workspace / "needs.txt"
     # A pickle shows the version of one library at a time.
-    asked: list[str] = []
-    while status and needs.exists():
-        new = [each for each in needs.read_text("utf-8").splitlines() if each not in asked]
-        if not new:
-            break
-        before = requirements(environment, [*asked, *packages])
+    needs, asked = workspace / "needs.txt", list[str]()
+    while status and needs.exists() and (new := needs.read_text("utf-8").splitlines()[len(asked) :]):
+        say(f"It was saved with {', '.join(new)}.")
         asked += new
-        if changes := [each for each in requirements(environment, [*asked, *packages]) if each not in before]:
-            say(f"It was saved with {', '.join(changes)}.")
         status = _run(model, workspace, examples, [*asked, *packages], say)
     if status or not (workspace / "model" / "model.onnx").is_file():
         raise ConvertError(f"cannot convert {model.path}: {_reason(workspace, status)}")

@@ -141,7 +141,7 @@ def test_an_older_xgboost_reads_its_own_pickle_and_its_binary_format(uv_settings
     )
     subprocess.run([find_python("scikit-learn", ["xgboost-cpu==3.0.5"]), "-c", script], check=True, cwd=tmp_path)
     for suffix in ("pkl", "bst"):
-        assert "xgboost-cpu==3.0.5" in convert(tmp_path / f"old.{suffix}", tmp_path / "models" / suffix).stderr
+        assert "=3.0.5.\n" in convert(tmp_path / f"old.{suffix}", tmp_path / "models" / suffix).stderr
     with serving(tmp_path / "models") as server:
         for name in ("pkl", "bst"):
             check_answers(server, name, {"rows": [[0], [1]], "answers": [[1.0, 3.0]]}, rtol=1e-2)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from jitney.convert import ConvertError
+from jitney.convert.environments import requirements
 from jitney.convert.origins import check_example, find_model
 from jitney_runtime.sources.foreign import Format, advice
 from tests.service.convert.checks import refusal
@@ -177,3 +178,9 @@ def test_serve_prints_the_advice(tmp_path, files):
     write(tmp_path, files)
     result = run_jitney("serve", "--port", "0", tmp_path)
     assert (result.returncode, advice(tmp_path) in result.stderr) == (1, True), result.stderr
+
+
+def test_an_old_library_gets_the_companions_that_it_works_with():
+    wanted = requirements("scikit-learn", ["xgboost==1.7.6"])
+    assert {"xgboost==1.7.6", "scikit-learn==1.5.2"} == {each for each in wanted if each.startswith(("xgb", "scikit"))}
+    assert {"scikit-learn==1.2.2", "numpy<2"} < set(requirements("skops", ["scikit-learn==1.2.2", "xgboost==1.7.6"]))

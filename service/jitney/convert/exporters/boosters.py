@@ -94,7 +94,7 @@ def open_xgboost(job: Job, path: Path) -> Any:
 
     content = bytearray(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
     is_binary = not content.startswith(b"{")
-    if is_binary and _installed_version() > _LAST_TO_READ_BINARY and job.ask_for(_requirement(_LAST_TO_READ_BINARY)):
+    if is_binary and _installed_version() > _LAST_TO_READ_BINARY and job.ask_for(_requirement(_LAST_TO_READ_BINARY, "<=")):
         raise Refusal("it is in XGBoost's old binary format")
     if not is_binary and not content.startswith((b"{L", b"{i", b"{U")):
         content = _compact(content)
@@ -158,9 +158,9 @@ def _saved_version(content: bytes | bytearray) -> Version | None:
     return tuple(map(int, found.groups()[:3])) if found[1] else tuple(map(ord, found.groups()[3:]))
 
 
-def _requirement(version: Version) -> str:
+def _requirement(version: Version, relation: str = "==") -> str:
     has_cpu_build = version >= _FIRST_CPU_BUILD and sys.platform != "darwin"
-    return f"{'xgboost-cpu' if has_cpu_build else 'xgboost'}=={_dotted(version)}"
+    return f"{'xgboost-cpu' if has_cpu_build else 'xgboost'}{relation}{_dotted(version)}"
 
 
 def _dotted(version: Version) -> str:
