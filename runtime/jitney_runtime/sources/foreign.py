@@ -63,6 +63,7 @@ WAYS_OUT = {
 # Opening one of these can run any code that its author chose.
 PICKLED = (Format.PICKLE, Format.TORCH_EXPORT, Format.MLFLOW)
 
+_OF_TABLES = (Format.PICKLE, Format.SKOPS, Format.XGBOOST, Format.LIGHTGBM)
 _PICKLE_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 _COMPRESSION_SUFFIXES = {".gz", ".bz2", ".xz", ".lzma", ".z"}
@@ -77,7 +78,7 @@ _TRANSFORMERS_WEIGHTS = (
 _BOOSTER_STARTS = (
     (
         Format.XGBOOST,
-        rb'\{\s*("version"\s*:\s*\[[\d\s,]*\]\s*,\s*)?"learner"\s*:\s*\{\s*"(attributes|feature_|gradient_)',
+        rb'\{\s*("version"\s*:\s*\[[\d\s,]*\]\s*,\s*)?"learner"\s*:\s*\{\s*"(attr|feat|grad|learn|obj)',
     ),
     (Format.XGBOOST, rb"\{(L\0{7}|[iU])\x07learner"),  # UBJSON
     (Format.XGBOOST, rb"(binf)?.{136}.\0{7}[a-z:_-]+.\0{7}(gbtree|gblinear|dart)"),  # the binary format, until 3.0
@@ -144,7 +145,8 @@ def find_foreign(path: Path) -> list[Foreign]:
     found = list(dict.fromkeys(filter(None, map(_from_file, files))))
     # Checkpoints and pickled odds and ends often lie beside the model itself.
     convertible = [each for each in found if not each.dead_end]
-    return [each for each in convertible if each.format is not Format.PICKLE] or convertible or found
+    # Beside a booster, though, a pickle may be the pipeline that holds it or that feeds it.
+    return [each for each in convertible if each.format not in _OF_TABLES] or convertible or found
 
 
 def sibling(path: Path, suffix: str) -> Path | None:

@@ -67,7 +67,7 @@ def _needed_files(model: Foreign) -> list[Path]:
     if model.format is Format.TRANSFORMERS:
         return next(filter(None, ([file for name in names for file in model.path.glob(name)] for names in _WEIGHTS)))
     if model.format is Format.MLFLOW:
-        return [model.path / "MLmodel", *model.path.glob("model.*")]
+        return [model.path / "MLmodel", *filter(Path.is_file, model.path.glob("model.*"))]
     return [model.path / "__model__" if model.format is Format.PADDLE_FOLDER else model.path]
 
 

@@ -45,7 +45,7 @@ def compare_table(engine: Engine, file: Path) -> Comparison:
         for case in cases:
             rows = [dict(zip(names, row, strict=True)) for row in case.rows] if names else case.rows
             replies = asyncio.run(_replies(engine, rows, case.title))
-            errors.append(_error(case, rows, replies, scales, tolerance))
+            errors.append(_error(case, rows, replies, scales, tolerance, max(ROUNDING, report["drift"])))
     except ConvertError as error:
         steps = f"Suspect {' and '.join(delegated)}, which skl2onnx converted" if delegated else ""
         raise ConvertError(f"{error}. {steps or 'Its last step is ' + report['last_step']}") from error
@@ -77,7 +77,9 @@ def _scale(name: str, expected: Array) -> Any:
     return np.maximum(np.where(usual > 0, usual, distances.max(axis=0)), 1e-9)
 
 
-def _error(case: _Case, rows: list[Any], replies: list[Any], scales: dict[str, Any], tolerance: float) -> float:
+def _error(
+    case: _Case, rows: list[Any], replies: list[Any], scales: dict[str, Any], tolerance: float, rounding: float
+) -> float:
     largest = 0.0
     for name, values in case.answers.items():
         expected = np.array(values).reshape(len(rows), -1)
@@ -87,7 +89,7 @@ def _error(case: _Case, rows: list[Any], replies: list[Any], scales: dict[str, A
             raise refusal(f"output {quote(name)} has {got.shape[1]} values a row, and the source's {expected.shape[1]}")
         if expected.dtype.kind == "f" and name != "label":
             with np.errstate(invalid="ignore"):
-                gaps = np.abs(got - expected) / (scales[name] + np.abs(expected) * ROUNDING / tolerance)
+                gaps = np.abs(got - expected) / (scales[name] + np.abs(expected) * rounding / tolerance)
             gaps[(got == expected) | (np.isnan(got) & np.isnan(expected))] = 0
             is_wrong = ~(gaps <= tolerance).all(axis=1)
             largest = max(largest, float(gaps.max()))

@@ -19,8 +19,8 @@ from .samples import Array, Refusal
 
 Version = tuple[int, ...]
 
-# The first XGBoost that stores the names of categories, and the first that cannot read its binary format.
-STORES_CATEGORIES = (3, 1)
+# The first XGBoost that stores the names of categories.
+_STORES_CATEGORIES = (3, 1)
 _LAST_TO_READ_BINARY = (3, 0, 5)
 _FIRST_CPU_BUILD = (2, 1, 1)
 # In JSON, and in UBJSON.
@@ -94,7 +94,11 @@ def open_xgboost(job: Job, path: Path) -> Any:
 
     content = bytearray(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
     is_binary = not content.startswith(b"{")
-    if is_binary and _installed_version() > _LAST_TO_READ_BINARY and job.ask_for(_requirement(_LAST_TO_READ_BINARY, "<=")):
+    if (
+        is_binary
+        and _installed_version() > _LAST_TO_READ_BINARY
+        and job.ask_for(_requirement(_LAST_TO_READ_BINARY, "<="))
+    ):
         raise Refusal("it is in XGBoost's old binary format")
     if not is_binary and not content.startswith((b"{L", b"{i", b"{U")):
         content = _compact(content)
@@ -120,10 +124,11 @@ def open_xgboost(job: Job, path: Path) -> Any:
     return model
 
 
-def check_categories(booster: Any, saved_by: Version) -> None:
+def check_categories(booster: Any, saved_by: Version | None = None) -> None:
     """Its caller would send the category 20, and the trees would take that for the twenty-first."""
     columns = zip(booster.feature_names or [], booster.feature_types or [], strict=False)
-    if saved_by < STORES_CATEGORIES and (name := next((name for name, kind in columns if kind == "c"), None)):
+    is_old = (saved_by or _installed_version()) < _STORES_CATEGORIES
+    if is_old and (name := next((name for name, kind in columns if kind == "c"), None)):
         raise Refusal(
             f'the column "{name}" has native categories, and XGBoost before 3.1 does not save what they are; '
             "fit it with a later XGBoost, or encode the column in a pipeline"
@@ -133,7 +138,7 @@ def check_categories(booster: Any, saved_by: Version) -> None:
 def open_lightgbm(path: Path) -> Any:
     import lightgbm
 
-    text = path.read_text("utf-8-sig").strip() + "\n"
+    text = "".join(f"{line.rstrip(' ')}\n" for line in path.read_text("utf-8-sig").strip().split("\n"))
     # Its last line lists the categories, and is all that tells a category's name from its number.
     is_from_python = "\npandas_categorical:" in text
     if "\nend of trees\n" not in text or not (is_from_python or text.endswith("end of parameters\n")):

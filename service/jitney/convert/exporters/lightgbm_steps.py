@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import lightgbm
@@ -29,18 +30,19 @@ def _estimator(graph: Graph, model: Any, features: list[Feature]) -> Prediction:
     is_classifier = isinstance(model, lightgbm.LGBMClassifier)
     if is_classifier and callable(model.objective):
         raise Refusal("with a custom objective it gives neither labels nor probabilities; convert its booster_")
-    scores, width = _scores(graph, model.booster_, features)
-    if is_classifier and width == 1:
-        return Prediction(graph.concat([graph.op("Sub", 1, scores), scores]), 2)
-    return Prediction(scores, width)
+    prediction = _predicted(graph, model.booster_, features)
+    if is_classifier and prediction.width == 1:
+        both = graph.concat([graph.op("Sub", 1, prediction.scores), prediction.scores])
+        return replace(prediction, scores=both, width=2)
+    return prediction
 
 
 @converts(LightGBMBooster)
 def _bare(graph: Graph, model: Any, features: list[Feature]) -> Prediction:
-    return Prediction(*_scores(graph, model.booster, features))
+    return _predicted(graph, model.booster, features)
 
 
-def _scores(graph: Graph, booster: Any, features: list[Feature]) -> tuple[str, int]:
+def _predicted(graph: Graph, booster: Any, features: list[Feature]) -> Prediction:
     text = booster.model_to_string()  # up to the best iteration, as it predicts
     header, *saved = map(_section, re.split(r"\nTree=\d+\n", text.partition("\nend of trees\n")[0]))
     if any(each.get("is_linear") == "1" for each in saved):
@@ -54,7 +56,9 @@ def _scores(graph: Graph, booster: Any, features: list[Feature]) -> tuple[str, i
     trees = [_tree(each, number % width, scale) for number, each in enumerate(saved)]
     _read_as_nodes_do(graph, features, trees, saved, set(named))
     margins = add_trees(graph, features, trees, width=width, precision=FP64)
-    return _linked(graph, margins, *header.get("objective", "custom").split()), width
+    scores = _linked(graph, margins, *header.get("objective", "custom").split())
+    # A forest's raw scores are sums, though it predicts from their mean.
+    return Prediction(scores, width, margins=graph.op("Div", margins, scale))
 
 
 def _section(text: str) -> Section:

@@ -138,6 +138,7 @@ class Graph:
         self.domains: list[tuple[list[Feature], TensorProto]] = []  # see `_guarded`
         self.delegated: list[str] = []  # the steps that skl2onnx converted
         self.rounded: dict[str, str] = {}  # tensors that were computed in FP32, and by which step
+        self.drift = 0.0  # how far a long sum in FP32 may take the source's answer, as a share of it
         self._count = 0
 
     def new_name(self, hint: str) -> str:

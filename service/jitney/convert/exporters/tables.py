@@ -63,6 +63,7 @@ def export_table(
     onnx.save(table.to_onnx(), job.onnx_file)
     report = {
         "cases": cases,
+        "drift": table.graph.drift,
         "delegated": table.graph.delegated,
         "names": table.record_keys(),
         "last_step": type(table.graph.last_step).__name__,

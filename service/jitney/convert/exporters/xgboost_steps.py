@@ -28,7 +28,7 @@ _PLAIN = re.compile(
 def _estimator(graph: Graph, model: Any, features: list[Feature]) -> Prediction:
     booster = model.get_booster()
     if model.feature_types is None:
-        check_categories(booster, tuple(json.loads(booster.save_config())["version"]))
+        check_categories(booster)
     # Unlike a bare booster, an estimator stops at its best iteration.
     best = booster.attr("best_iteration")
     rounds = None if best is None else int(best) + 1
@@ -44,6 +44,7 @@ def _estimator(graph: Graph, model: Any, features: list[Feature]) -> Prediction:
 
 @converts(XGBoostBooster)
 def _bare(graph: Graph, model: Any, features: list[Feature]) -> Prediction:
+    check_categories(model.booster)
     return _values(graph, *_scores(graph, model.booster, features, None, None))
 
 
@@ -79,6 +80,9 @@ def _scores(
         if gaps:
             _read_gaps(graph, features, trees, gaps)
         margins = add_trees(graph, features, trees, width=width, base=base, precision=FP32)
+        # XGBoost rounds to FP32 after each tree. Under Exp, an error in the margin is a share of the answer.
+        size = max(1, np.abs(base).max()) if objective in _LOGARITHMIC else 1
+        graph.drift = max(graph.drift, float(2 * np.finfo(FP32).eps * np.sqrt(count / width) * size))
     return _linked(graph, objective, margins), width, objective
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas
 import xgboost
 from exported import FOLDER, add_case, as_records, save_cases
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -45,6 +46,7 @@ def target(kind, score):
     thirds = np.digitize(score, np.quantile(score, [0.3, 0.7]))
     return {
         "value": score + 50,
+        "price": 1e6 + 1e4 * score,
         "share": 1 / (1 + np.exp(1 - score)),
         "values": np.c_[score, np.cos(score)],
         "binary": thirds // 2,
@@ -127,6 +129,12 @@ def ordered(random):
     return booster(LR, random).fit(frame, score), *questions(random, frame)
 
 
+def calibrated(random):
+    frame, score = table(random, ROWS)
+    forest = booster(LC, random, boosting_type="rf", subsample=0.6, subsample_freq=1)
+    return CalibratedClassifierCV(forest, cv=2).fit(frame, target("binary", score)), *questions(random, frame)
+
+
 def survival(random):
     frame, score = table(random, ROWS)
     bounds = {"label_lower_bound": score + 9, "label_upper_bound": score + 10}
@@ -154,6 +162,7 @@ MODELS = {
     "x-custom": estimator(XR, "value", objective=squared_error),
     "x-survival": survival,
     "x-ranker": estimator(xgboost.XGBRanker, "classes", fit=GROUPS),
+    "x-long-sum": estimator(XR, "price", NUMBERS, objective="reg:gamma", n_estimators=1500, max_depth=2, eta=0.01),
     "x-outputs": estimator(XR, "values"),
     "x-vector-leaves": estimator(XR, "values", NUMBERS, multi_strategy="multi_output_tree"),
     "x-tags": estimator(XC, "tags"),
@@ -183,6 +192,7 @@ MODELS = {
     "l-forest": estimator(LC, "names", boosting_type="rf", subsample=0.6, subsample_freq=1),
     "l-zeros": estimator(LR, "value", zero_as_missing=True),
     "l-no-gaps": estimator(LR, "value", use_missing=False),
+    "l-calibrated": calibrated,
     "l-ordered": ordered,
     "l-also-codes": estimator(LR, "value", ["town", *NUMBERS], fit={"categorical_feature": ["town", "count"]}),
     "l-array": estimator(LC, "binary", NUMBERS, as_array=True, fit={"categorical_feature": [2]}),
@@ -236,7 +246,7 @@ for seed in range(first, first + int(os.environ.get("ROUNDS", 1))):
 model, rows, records = estimator(LR, "value")(np.random.default_rng(first))
 text = model.booster_.model_to_string().replace("member", "a_member")
 records = [{name.replace("member", "a member"): cell for name, cell in each.items()} for each in records]
-(path := FOLDER / "windows.model").write_text(text + "\n\n", "utf-8-sig", newline="\r\n")
+(path := FOLDER / "windows.model").write_text(text.replace("\n", " \n") + "\n\n", "utf-8-sig", newline="\r\n")
 add_case("windows", "from_lightgbm", path, records, answers(model, rows))
 (path := FOLDER / "cut.txt").write_text(text.partition("pandas_categorical")[0][:-50])
 add_case("refused-cut-text", "from_lightgbm", path, [], [])
