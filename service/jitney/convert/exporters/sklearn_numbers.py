@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import boxcox, boxcox1p
+from scipy.special import boxcox
+from scipy.stats import yeojohnson
 from sklearn import decomposition, impute, preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array
@@ -236,7 +237,8 @@ def _power(graph: Graph, step: Any, features: list[Feature]) -> Result:
         power = lambdas[position]
         if step.method == "box-cox":
             return np.asarray(boxcox(np.where(x > 0, x, np.nan), power))
-        return np.asarray(np.where(x < 0, -boxcox1p(-x, 2 - power), boxcox1p(x, power)))
+        # To the last bit, older versions have a formula of their own.
+        return np.asarray(getattr(step, "_yeo_johnson_transform", yeojohnson)(x, power))
 
     powered = graph.mapped(features, build, twin, is_exact=False)
     return _standard(graph, step._scaler, powered) if step.standardize else powered
