@@ -145,8 +145,10 @@ def find_foreign(path: Path) -> list[Foreign]:
     found = list(dict.fromkeys(filter(None, map(_from_file, files))))
     # Checkpoints and pickled odds and ends often lie beside the model itself.
     convertible = [each for each in found if not each.dead_end]
-    # Beside a booster, though, a pickle may be the pipeline that holds it or that feeds it.
-    return [each for each in convertible if each.format not in _OF_TABLES] or convertible or found
+    networks = [each for each in convertible if each.format not in _OF_TABLES]
+    # Beside a booster, though, a pickle is most often the pipeline that holds it.
+    pickles = [each for each in convertible if each.format is Format.PICKLE]
+    return networks or pickles or convertible or found
 
 
 def sibling(path: Path, suffix: str) -> Path | None:
