@@ -149,7 +149,9 @@ VersionPolicy = Annotated[
 ]
 ROLL_OUT_KEYS = {"versions", "canary", "shadow"}
 PIPELINE_KEYS = {"pipeline", "outputs"}
-TaskName = Literal["embed", "rerank", "classify-text", "classify-image", "detect", "none"]
+TaskName = Literal[
+    "embed", "rerank", "classify-text", "entities", "answer", "classify-image", "embed-image", "detect", "none"
+]
 
 
 class ModelConfig(_Section):

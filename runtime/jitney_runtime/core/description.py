@@ -74,6 +74,9 @@ class Description:
     sequence: KeptState | None = None
     task: Task | None = None
     why_no_task: str | None = None  # if its files suggested one
+    refused_task: str | None = None  # the task that it would have, but for a field of its files
+    is_second_choice: bool = False  # for a call that names no model
+    unknown_fields: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file
     table: Table | None = None  # if its inputs are a table's columns
     takes_stacks: bool = False  # whether a `Stack` costs it less than the same requests one by one
     tf32: bool = False
@@ -86,3 +89,10 @@ class Description:
     @property
     def device(self) -> str:
         return ", ".join(self.devices)
+
+
+def models_for(task: str, descriptions: Mapping[str, Description]) -> list[str]:
+    """Those that a call to `task` may mean, if it names none. One that refuses the task will say why."""
+    serving = [name for name, each in descriptions.items() if each.task and each.task.name == task]
+    refusing = [name for name, each in descriptions.items() if each.refused_task == task]
+    return [name for name in (*serving, *refusing) if not descriptions[name].is_second_choice] or serving or refusing

@@ -186,6 +186,8 @@ def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[s
         gpus=sorted({gpu for part in parts for gpu in part.gpus}),
         task=None,
         why_no_task=None,
+        refused_task=None,
+        unknown_fields={},
         takes_stacks=False,
         runner="pipeline",
         signature=wiring.signature,

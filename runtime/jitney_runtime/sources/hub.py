@@ -14,7 +14,15 @@ from urllib.parse import unquote
 
 from jitney_runtime.core.errors import LoadError, LoadLaterError, quote, quote_all, shorten
 from jitney_runtime.sources.foreign import convert_line
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, NamedFiles, Source, entries, is_version
+from jitney_runtime.sources.source import (
+    SETTINGS_FILES,
+    SIDE_FILES,
+    NamedFiles,
+    Source,
+    entries,
+    is_version,
+    module_files,
+)
 
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
 # A hub that takes longer than this to answer is passed over for the cache.
@@ -140,6 +148,8 @@ def _gather(
     names = [each.parent.relative_to(root) / name for each in naming for name in named_files(each.name, each)]
     if names:
         fetch([glob.escape(name.as_posix()) for name in names])
+    if names := module_files("modules.json", folder / "modules.json"):
+        fetch([glob.escape((folder.relative_to(root) / name).as_posix()) for name in names])
     return folder, path
 
 

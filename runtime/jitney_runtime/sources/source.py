@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from jitney_runtime.core.errors import LoadError
 
 YAML_FILES = ("model.yaml", "model.yml")
 SETTINGS_FILES = (*YAML_FILES, "config.pbtxt")
+# Sentence Transformers reads the first of these that exists.
+SENTENCE_FILES = tuple(
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
 SIDE_FILES = (
     *SETTINGS_FILES,
     "labels.txt",
@@ -21,12 +26,18 @@ SIDE_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "preprocessor_config.json",
+    "processor_config.json",
+    "chat_template.jinja",
     "modules.json",
     "config_sentence_transformers.json",
-    "sentence_bert_config.json",
+    *SENTENCE_FILES,
     "1_Pooling/config.json",
 )
 SIDE_FOLDERS = ("1_Pooling", "samples", "warmup")
+_MODULE_FILES = {
+    "Transformer": ("tokenizer.json", "tokenizer_config.json", *SENTENCE_FILES),
+    **dict.fromkeys(("Dense", "LayerNorm"), ("model.safetensors", "pytorch_model.bin")),
+}
 
 # Is given a file's name and where it is, and gives the files that it names, such as weights, relative to itself.
 NamedFiles = Callable[[str, Path], Iterable[str]]
@@ -80,10 +91,25 @@ class Source:
             for entry in entries(folder):
                 if entry.name.lower() in SIDE_FILES:
                     found.append(entry)
+                    found += filter(Path.is_file, (folder / name for name in module_files(entry.name, entry)))
                 elif entry.name in SIDE_FOLDERS:
                     with suppress(OSError):
                         found += entries(entry)
-        return found
+        return list(dict.fromkeys(found))
+
+
+def module_files(name: str, path: Path) -> list[str]:
+    """If `path` holds a modules.json: the files that its steps may have, in their own folders."""
+    if name != "modules.json":
+        return []
+    names = []
+    # If it cannot be read it names nothing, and its load will say why.
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        for module in json.loads(path.read_bytes()):
+            folder, kind = PurePosixPath(module["path"]), str(module["type"]).rpartition(".")[2]
+            if folder.parts and not folder.is_absolute() and ".." not in folder.parts:
+                names += [str(folder / each) for each in ("config.json", *_MODULE_FILES.get(kind, ()))]
+    return names
 
 
 def is_onnx(name: str) -> bool:

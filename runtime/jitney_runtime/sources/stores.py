@@ -21,6 +21,7 @@ from jitney_runtime.sources.source import (
     is_onnx,
     is_variant,
     is_version,
+    module_files,
 )
 
 SCHEMES = ("s3", "gs", "az")
@@ -202,7 +203,7 @@ class Mirror:
 
     def _named_by(self, key: PurePosixPath, tag: str, path: Path) -> list[PurePosixPath]:
         if key not in self._names or self._names[key][0] != tag:
-            self._names[key] = tag, list(self._named_files(key.name, path))
+            self._names[key] = tag, [*self._named_files(key.name, path), *module_files(key.name, path)]
         return [key.parent / name for name in self._names[key][1]]
 
 

@@ -1,7 +1,7 @@
 """Which task a model has: the one in model.yaml, else the one that its files and signature suggest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from jitney_runtime.audit.examination import Examined
 from jitney_runtime.audit.planning import Planned, make_plan
@@ -10,6 +10,7 @@ from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.devices.runners import OpenSession
 from jitney_runtime.tasks import detection, image, sparse, text
 from jitney_runtime.tasks.context import Context, Draft
+from jitney_runtime.tasks.fields import Findings, RefusedError
 
 # Each task's builder, and the keys of model.yaml that it reads.
 _TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
@@ -30,10 +31,12 @@ class OpenTask:
     why_none: str | None = None  # if the files suggested one
     planned: Planned | None = None  # of the graph with the task's ops, if it has any
     open_own: OpenSession | None = None  # for the model's own sessions, which then share their weights with it
+    refused: str | None = None  # the task that it would have, but for a field of its files
+    findings: Findings = field(default_factory=Findings)
 
 
 def open_task(examined: Examined) -> OpenTask:
-    """A task that the settings ask for must load. A guessed one that cannot is a note, and tensors are still served."""
+    """A task that the settings ask for must load, unless a field is refused. Else tensors are served, with a note."""
     context = Context(examined)
     config = context.config
     given = set(filter(config.is_set, _TASK_KEYS))
@@ -48,7 +51,10 @@ def open_task(examined: Examined) -> OpenTask:
             return OpenTask()
         if config.sequence:
             raise LoadError("a stateful model takes tensors only")
-        return _open(name, build(context), examined)
+        return replace(_open(name, build(context), examined), findings=context.findings)
+    except RefusedError as error:
+        why = f"tensors only; not served as {name or 'a task'}: {error}"
+        return OpenTask(why_none=why, refused=name, findings=context.findings)
     except LoadError as error:
         if config.task or given:
             raise LoadError(f"task {name or 'none'}: {error}") from error

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jitney_runtime.audit.candidates import Candidate
@@ -20,6 +20,7 @@ from jitney_runtime.graph.editor import Editor
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.signature import read_signature
 from jitney_runtime.sources.source import Source
+from jitney_runtime.tasks.fields import Findings
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Draft:
 @dataclass(frozen=True)
 class Context:
     examined: Examined
+    findings: Findings = field(default_factory=Findings)
 
     @property
     def config(self) -> Spec:

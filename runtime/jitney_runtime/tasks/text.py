@@ -32,13 +32,13 @@ def guess(context: Context) -> str | None:
 
 
 def open_classify(context: Context) -> Draft:
-    reader, details = _open_reader(context, context.signature.required)
+    reader, details = open_reader(context, context.signature.required)
     head = open_classifier(context, _scores(context), context.examined.try_once())
     return Draft(reader, head, [*details, *head.details])
 
 
 def open_rerank(context: Context) -> Draft:
-    reader, details = _open_reader(context, context.signature.required)
+    reader, details = open_reader(context, context.signature.required)
     output = _scores(context)
     scores = context.examined.try_once()[output].ravel()
     if scores.size > 2:
@@ -48,7 +48,7 @@ def open_rerank(context: Context) -> Draft:
 
 
 def open_embed(context: Context) -> Draft:
-    reader, details = _open_reader(context, context.signature.required)
+    reader, details = open_reader(context, context.signature.required)
     config, pipeline = context.config.text or TextConfig(), context.settings("config_sentence_transformers.json")
     if pipeline.get("default_prompt_name"):
         raise LoadError("config_sentence_transformers.json has a default prompt; remove it, and send it in each text")
@@ -66,7 +66,7 @@ def open_embed(context: Context) -> Draft:
         output = _attach_pooling(editor, hidden, context, mode, normalize)
         attached = context.attach(editor)
         if "attention_mask" not in context.signature.inputs:
-            reader, details = _open_reader(context, attached.examined.blueprint.signature.required)
+            reader, details = open_reader(context, attached.examined.blueprint.signature.required)
         how = f"{mode} token pooling of {hidden.name}{', normalised' if normalize else ''}, from {origin}"
     vector = (attached.examined if attached else context.examined).try_once()[output][0].astype(np.float32)
     head = Embedder(output, vector.size, bool(abs(np.linalg.norm(vector) - 1) < 1e-2))
@@ -89,7 +89,7 @@ def _scores(context: Context) -> str:
     return context.choose_output(context.float_outputs(2), ("logits",), "a row of scores").name
 
 
-def _open_reader(context: Context, inputs: list[TensorSpec]) -> tuple[TextReader, list[str]]:
+def open_reader(context: Context, inputs: list[TensorSpec]) -> tuple[TextReader, list[str]]:
     path = context.source.side_file("tokenizer.json")
     if path is None:
         raise LoadError("it needs tokenizer.json in the model's folder")

@@ -77,6 +77,7 @@ def as_json(entry: Entry, path: str) -> dict[str, Any]:
             "check_seconds": round(description.check_seconds, 3),
         },
         "task": task and {"name": task.name, "details": task.details},
+        "unknown_fields": description.unknown_fields,
         "notes": description.notes,
     }
 
@@ -117,6 +118,10 @@ def _row(entry: Entry) -> list[list[str]]:
         signature += ["", *_table_lines(description.table)]
     if task := description.task:
         signature += ["", f"task {task.name}", *task.details]
+    signature += [
+        f"unknown in {file}, so not applied: {shorten(', '.join(names), 400)}"
+        for file, names in description.unknown_fields.items()
+    ]
     precision = [str(description.precision)] if description.precision else []
     return [name, _device(description), signature, [*_batching(description), *precision, *description.notes]]
 
