@@ -77,8 +77,12 @@ class SequenceConfig(_Section):
 class TextConfig(_Section):
     max_length: Count | None = None
     truncate: bool = False
-    pooling: Annotated[Literal["mean", "first", "last"], _any_case] | None = None
+    truncation_direction: Annotated[Literal["left", "right"], _any_case] | None = None
+    prompts: dict[str, str] = {}
+    prompt_name: str | None = None  # "": none, whatever the model's files say
+    pooling: Annotated[Literal["mean", "first", "last", "max"], _any_case] | None = None
     normalize: bool | None = None
+    dimensions: Count | None = None
 
 
 def _one_for_each(count: int) -> BeforeValidator:

@@ -148,8 +148,8 @@ def _gather(
     names = [each.parent.relative_to(root) / name for each in naming for name in named_files(each.name, each)]
     if names:
         fetch([glob.escape(name.as_posix()) for name in names])
-    if names := module_files("modules.json", folder / "modules.json"):
-        fetch([glob.escape((folder.relative_to(root) / name).as_posix()) for name in names])
+    if of_steps := module_files("modules.json", folder / "modules.json"):
+        fetch([glob.escape((folder.relative_to(root) / name).as_posix()) for name in of_steps])
     return folder, path
 
 

@@ -8,13 +8,14 @@ from jitney_runtime.audit.planning import Planned, make_plan
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.devices.runners import OpenSession
-from jitney_runtime.tasks import detection, image, sparse, text
+from jitney_runtime.tasks import detection, embedding, image, sparse, text
 from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.fields import Findings, RefusedError
+from jitney_runtime.tasks.tokenizing import tokenizer_file
 
 # Each task's builder, and the keys of model.yaml that it reads.
 _TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
-    "embed": (text.open_embed, {"text", "task_output"}),
+    "embed": (embedding.open_embed, {"text", "task_output"}),
     "rerank": (text.open_rerank, {"text", "task_output", "activation"}),
     "classify-text": (text.open_classify, {"text", "task_output", "activation"}),
     "classify-image": (image.open_classify, {"image", "task_output", "activation"}),
@@ -79,7 +80,7 @@ def _guess(context: Context) -> str | None:
     config, signature = context.config, context.signature
     if config.sparse:
         return "sparse rows"
-    if context.source.side_file("tokenizer.json") and "input_ids" in signature.inputs:
+    if "input_ids" in signature.inputs and tokenizer_file(context):
         return text.guess(context)
     if image.picture_input(context) is None:
         return None

@@ -97,10 +97,12 @@ class Context:
             raise LoadError(f"it needs one output with {needed}, and the model has {len(possible)}{repair}")
         return by_name[chosen] if chosen else possible[0]
 
-    def attach(self, editor: Editor, *packed: Packed, edits_inside: bool = False) -> Attached:
-        """The edited graph batches only if the model itself does, and is examined afresh."""
+    def attach(
+        self, editor: Editor, *packed: Packed, edits_inside: bool = False, is_new_model: bool = False
+    ) -> Attached:
+        """The edited graph is examined afresh. Unless `is_new_model`, it batches only if the model itself does."""
         blueprint, verdict, spec = self.examined.blueprint, self.examined.verdict, self.config
-        layout = verdict.layout
+        layout = None if is_new_model else verdict.layout
         if layout and layout.fixed_rows:
             raise LoadError(f"the graph's batch is fixed at {layout.fixed_rows}; export it with a variable one")
         graph = editor.finish()
@@ -110,7 +112,8 @@ class Context:
             axes = {each.name: layout.input_axes.get(each.name, 0) for each in signature.required}
         else:
             axes = {each.name: 0 if 0 in each.variable_axes else None for each in signature.required}
-            spec = spec.model_copy(update={"batching": BatchingConfig(enabled=False)})
+            if not is_new_model:
+                spec = spec.model_copy(update={"batching": BatchingConfig(enabled=False)})
         for each in packed:
             axes |= {each.table: 0, **dict.fromkeys(each.data)}
         sharing: SharedWeights | Around
@@ -128,7 +131,7 @@ class Context:
             packed=packed,
             candidate=Candidate(axes),
             open_session=sharing.open_edited,
-            inherited=None if packed else self.examined.bounds,
+            inherited=None if packed or is_new_model else self.examined.bounds,
         )
         return Attached(examine(edited), sharing.open_own)
 

@@ -27,18 +27,25 @@ def find_labels(context: Context) -> Labels:
         raise LoadError(f"the labels in {origin} should map each number from 0 to a name") from error
 
 
-def find_activation(context: Context, output: str, scores: Array) -> Activation:
-    """`scores` is a trial row of `output`."""
-    if context.config.activation:
-        return context.config.activation
+def is_activated(context: Context, output: str) -> bool:
+    """Whether the graph ends in an activation of its own."""
     producers = {name: node for node in context.graph.proto.graph.node for name in node.output}
     node = producers.get(output)
     while node is not None and node.op_type in _KEEP_VALUES:
         node = producers.get(node.input[0])
-    if node is not None and node.op_type.removeprefix("QLinear") in ("Softmax", "Sigmoid"):
+    return node is not None and node.op_type.removeprefix("QLinear") in ("Softmax", "Sigmoid")
+
+
+def find_activation(context: Context, output: str, scores: Array) -> Activation:
+    """`scores` is a trial row of `output`."""
+    if context.config.activation:
+        return context.config.activation
+    if is_activated(context, output):
         return "none"
-    is_multi_label = context.settings("config.json").get("problem_type") == "multi_label_classification"
-    return "sigmoid" if is_multi_label or scores.shape[-1] == 1 else "softmax"
+    problem = context.settings("config.json").get("problem_type")
+    if problem == "regression":
+        return "none"
+    return "sigmoid" if problem == "multi_label_classification" or scores.shape[-1] == 1 else "softmax"
 
 
 def open_classifier(context: Context, output: str, trial: Tensors) -> Classifier:

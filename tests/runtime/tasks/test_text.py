@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jitney_runtime import LoadError
+from jitney_runtime import InvalidRequestError, LoadError
 from jitney_runtime.core.datatypes import FP32
 from jitney_runtime.core.signature import TensorSpec
-from jitney_runtime.core.tasks.texts import TextReader
+from jitney_runtime.core.tasks.texts import TextReader, TextSettings
 from tests.support.docs import curl_lines, run_curl
 from tests.support.graphs import graph, noise, solo
 from tests.support.servers import run_jitney, serving, wait_for
-from tests.support.task_models import encoder, text_scorer, token_inputs, tokenizer, with_files
+from tests.support.task_models import WORDS, encoder, text_scorer, token_inputs, tokenizer, with_files
 
 TEXTS = ["A shared taxi", "", "what is a jitney, a bird? " * 3, "good"]
 MOODS = {"id2label": {"0": "sad", "1": "calm", "2": "glad"}}
@@ -227,8 +227,6 @@ def test_each_text_runs_alone_on_a_model_that_mixes_rows(open_model):
 @pytest.mark.parametrize(
     ("model", "task", "files", "words"),
     [
-        (encoder(), "embed", {"modules": modules("Dense")}, "Dense step"),
-        (encoder(), "embed", {"pooling": {"pooling_mode_max_tokens": True}}, "max_tokens"),
         (text_scorer(2), "classify-text", {"about": MOODS}, "3 labels, and the model has 2 classes"),
     ],
 )
@@ -256,15 +254,24 @@ def test_no_task_setting_is_ignored(load_engine, config, words):
         load_engine(encoder(), config, about={"max_position_embeddings": 64})
 
 
-def test_pairs_are_cut_as_the_tokenizer_would_cut_them(tmp_path):
-    reference = tokenizer()
-    reference.save(str(tmp_path / "tokenizer.json"))
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
+def test_pairs_are_cut_as_the_tokenizer_would_cut_them(side, strategy):
+    reference, words = tokenizer(), WORDS[4:] * 2
     for limit in (10, 11):
-        reader = TextReader(tmp_path / "tokenizer.json", [TensorSpec("input_ids", FP32, (-1, -1))], limit, True, False)
-        reference.enable_truncation(limit)
+        reader = TextReader(
+            tokenizer(), [TensorSpec("input_ids", FP32, (-1, -1))], TextSettings(limit, True, side, strategy)
+        )
+        reference.enable_truncation(limit, strategy=strategy, direction=side)
         for first, second in itertools.product(range(12), repeat=2):
-            pair = ("taxi " * first, "bird " * second)
-            (found,), expected = reader.tokenize([pair], None), reference.encode(*pair)
+            pair = (" ".join(words[:first]), " ".join(words[3 : 3 + second]))
+            try:
+                expected = reference.encode(*pair)
+            except Exception:
+                with pytest.raises(InvalidRequestError, match=strategy):
+                    reader.tokenize([pair], None)
+                continue
+            (found,) = reader.tokenize([pair], None)
             assert (found.ids, found.types) == (expected.ids, expected.type_ids), pair
 
 
@@ -275,10 +282,10 @@ def test_a_long_pair_is_cut_without_keeping_the_rest(server):
 
 def test_callers_are_told_why_a_guessed_task_is_missing(open_model):
     client = open_model(
-        encoder(), config_sentence_transformers={"default_prompt_name": "query"}, about={"architectures": 5}
+        encoder(), config_sentence_transformers={"default_prompt_name": "nope"}, about={"architectures": 5}
     )
     for path, body in (
         ("/v1/models/m:predict", {"instances": ["a"]}),
         ("/v1/embeddings", {"model": "m", "input": "a"}),
     ):
-        assert "has a default prompt" in client.post(path, json=body).json()["error"]
+        assert 'default_prompt_name: "nope"' in client.post(path, json=body).json()["error"]

@@ -1,5 +1,7 @@
 """Heads: each turns one item's outputs into its answer."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -8,6 +10,7 @@ import numpy as np
 import jitney_ops
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, LoadError
+from jitney_runtime.core.tasks.activations import ACTIVATIONS
 
 DEFAULT_TOP_K = 5
 
@@ -49,13 +52,9 @@ class Labels:
         return f"{len(self.names)} labels, from {self.origin}"
 
 
-def activate(scores: Array, activation: Activation) -> Array:
-    scores = scores.astype(np.float32)
+def activate(scores: Array, activation: str) -> Array:
     with np.errstate(all="ignore"):
-        if activation == "softmax":
-            scores = np.exp(scores - scores.max())
-            return np.asarray(scores / scores.sum())
-        return np.asarray(1 / (1 + np.exp(-scores))) if activation == "sigmoid" else scores
+        return np.asarray(ACTIVATIONS[activation](scores.astype(np.float32)), np.float32)
 
 
 @dataclass(frozen=True)
@@ -64,14 +63,15 @@ class Classifier:
 
     output: str
     labels: Labels
-    activation: Activation
+    activation: str
 
     def check(self, options: Options) -> None:
         """Any number of classes may be asked for."""
 
     def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> list[dict[str, Any]]:
-        scores = activate(outputs[self.output].ravel(), "none" if options.raw_scores else self.activation)
-        best = np.argsort(-scores, kind="stable")[: options.top_k or DEFAULT_TOP_K]
+        raw = outputs[self.output].ravel().astype(np.float32)
+        scores = activate(raw, "none" if options.raw_scores else self.activation)
+        best = np.lexsort((-raw, -scores))[: options.top_k or DEFAULT_TOP_K]
         if options.score_threshold is not None:
             best = best[scores[best] > options.score_threshold]
         return [{"label": self.labels.names[index], "score": scores[index]} for index in best]
@@ -83,21 +83,31 @@ class Classifier:
 
 @dataclass(frozen=True)
 class Embedder:
-    options: ClassVar[tuple[str, ...]] = ("dimensions",)
+    options: ClassVar[tuple[str, ...]] = ("dimensions", "normalize")
 
     output: str
     size: int
-    is_normalized: bool
+    is_normalized: bool  # by the graph
+    normalizes: bool = False  # unless the caller says
+    kept: int | None = None  # of its first dimensions, unless the caller says
+    is_cut_last: bool = False  # whether those are not normalised again
+    pooling: str | None = None  # None: the graph does it
 
     def check(self, options: Options) -> None:
         if (options.dimensions or 0) > self.size:
             raise InvalidRequestError(f"dimensions is {options.dimensions}, and the model's vectors have {self.size}")
+        if getattr(options, "normalize", None) is False and self.is_normalized:
+            raise InvalidRequestError("normalize is false, and the model's own graph normalises; leave it out")
 
     def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> Array:
-        vector: Array = outputs[self.output][0, : options.dimensions].astype(np.float32)
-        if self.is_normalized and vector.size < self.size:
-            vector /= np.linalg.norm(vector) or 1
-        return vector
+        whole: Array = outputs[self.output][0].astype(np.float32)
+        vector, asked = whole[: options.dimensions or self.kept], getattr(options, "normalize", None)
+        if asked is False or not (asked or self.normalizes or self.is_normalized):
+            return vector
+        measured = whole if self.is_cut_last and not (asked or options.dimensions) else vector
+        if self.is_normalized and measured.size == self.size and not asked:
+            return vector
+        return vector / np.float32(math.sqrt(measured @ measured) or 1)
 
 
 @dataclass(frozen=True)
@@ -105,7 +115,8 @@ class Reranker:
     options: ClassVar[tuple[str, ...]] = ("raw_scores",)
 
     output: str
-    activation: Activation
+    activation: str
+    is_probability: bool = False  # already, as the graph gives it
 
     def check(self, options: Options) -> None:
         """Raw scores can always be given."""
@@ -113,6 +124,13 @@ class Reranker:
     def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> Any:
         # Of two classes, the second means relevant.
         return activate(outputs[self.output].ravel(), "none" if options.raw_scores else self.activation)[-1]
+
+    def ranked(self, answers: Sequence[Tensors], options: Options) -> list[tuple[int, Any]]:
+        """Each text's place in the request and its score, best first. Raw scores part those that round to the same."""
+        scores = np.array([self.answer({}, outputs, options) for outputs in answers], np.float32)
+        rows = [outputs[self.output].ravel().astype(np.float64) for outputs in answers]
+        raw = np.array([row[-1] - row[:-1].sum() if self.activation == "softmax" else row[-1] for row in rows])
+        return [(index, scores[index]) for index in np.lexsort((-raw, -scores)).tolist()]
 
 
 @dataclass(frozen=True)
