@@ -3,6 +3,8 @@ project(jitney_ops LANGUAGES CXX)
 
 # Each is a folder of csrc/ holding op.cpp, cpu.cpp and kernel.cu.
 set(OPS batched_nms masked_pool resize_normalize sparse_matmul)
+# These have no kernel.cu.
+set(CPU_OPS int8_rows)
 
 include(CMakeDependentOption)
 cmake_dependent_option(JITNEY_CUDA "Build the CUDA kernels" ON
@@ -10,7 +12,7 @@ cmake_dependent_option(JITNEY_CUDA "Build the CUDA kernels" ON
 option(JITNEY_SHARED_CUDART "Link the shared CUDA runtime, which must then be found at run time" OFF)
 
 add_library(jitney_ops MODULE csrc/library.cpp csrc/common/row_sum.cpp csrc/glue/op.cpp csrc/glue/registration.cpp)
-foreach(op IN LISTS OPS)
+foreach(op IN LISTS OPS CPU_OPS)
   target_sources(jitney_ops PRIVATE csrc/${op}/op.cpp csrc/${op}/cpu.cpp)
 endforeach()
 target_include_directories(jitney_ops PRIVATE csrc)

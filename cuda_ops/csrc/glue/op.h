@@ -18,6 +18,7 @@ constexpr bool kHasCuda = JITNEY_CUDA;
 constexpr int kFloat32 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 constexpr int kFloat16 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
 constexpr int kUint8 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
+constexpr int kInt32 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32;
 constexpr int kInt64 = ort::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
 
 // Set once, when the library is first registered.
@@ -108,11 +109,14 @@ struct Overload {
   size_t optional_inputs = 0;
 };
 
+constexpr bool kCpuOnly = true;
+
 struct Op {
   const char* name;
   std::vector<Overload> overloads;
   Kernel (*create_kernel)(const Attributes&);
   void (*infer_shapes)(const ShapeInference&);
+  bool cpu_only = false;
 };
 
 }  // namespace jitney

@@ -71,7 +71,7 @@ OrtCustomOpDomain* create_domain(const char* name, const std::vector<Op>& ops) {
   for (const Op& op : ops) {
     for (const Overload& overload : op.overloads) {
       registrations.push_back({callbacks(), op, overload, false});
-      if (kHasCuda) registrations.push_back({callbacks(), op, overload, true});
+      if (kHasCuda && !op.cpu_only) registrations.push_back({callbacks(), op, overload, true});
     }
   }
   OrtCustomOpDomain* domain;

@@ -3,7 +3,9 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from jitney_runtime.core.comparison import difference, is_float
 from jitney_runtime.core.datatypes import BYTES, Tensors
 from jitney_runtime.core.description import Conversion
 from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote
+from jitney_runtime.graph.int8 import is_by_token
 from jitney_runtime.graph.precision import convert
 
 # The error that is accepted: an output's root mean square difference, as a share of its root mean square.
@@ -23,8 +26,16 @@ LONG_SAMPLE_BYTES = 2**20
 TIMED_ROWS = 8
 
 
+class _Lowered(NamedTuple):
+    examined: Examined
+    scheme: str
+    error: float
+    worst: str  # the output with that error
+
+
 def lower_precision(original: Examined) -> tuple[Examined, Conversion]:
     config = original.blueprint.spec
+    tolerance = config.precision_tolerance or TOLERANCES[config.precision]
     try:
         owners = owners_samples(original)
         samples = owners or made_up_samples(original)
@@ -32,14 +43,11 @@ def lower_precision(original: Examined) -> tuple[Examined, Conversion]:
             raise LoadError(
                 f"precision {config.precision}: no valid input could be made to check it with; add samples/"
             )
-        graph, scheme = convert(original.verdict.graph, config.precision, owners)
-        try:
-            converted = examine(original.with_graph(graph))
-        except LoadError as failure:
-            raise LoadError(f"precision {config.precision}: after conversion, {failure}; use fp32") from failure
-        error, worst = _error(original, converted, samples)
+        lower = partial(_lower, original, owners, samples)
+        has_choice = config.precision == "int8" and not original.blueprint.is_on_gpu
+        converted, scheme, error, worst = _quickest_int8(original, lower, tolerance) if has_choice else lower(False)
         checked_on = f"{len(samples)} {'of your' if owners else 'made-up'} samples"
-        if not error <= (tolerance := config.precision_tolerance or TOLERANCES[config.precision]):
+        if not error <= tolerance:
             raise LoadError(
                 f"precision {config.precision} is refused: output {quote(worst)} is off by {error:.2%} "
                 f"on {checked_on}, and the tolerance is {tolerance:.2%}; use fp32, or set precision_tolerance"
@@ -48,6 +56,48 @@ def lower_precision(original: Examined) -> tuple[Examined, Conversion]:
     except InvalidRequestError as failure:
         raise LoadError(f"precision {config.precision}: a sample failed: {failure}") from failure
     return converted, Conversion(config.precision, scheme, error, checked_on, speed_up)
+
+
+def _lower(original: Examined, owners: Sequence[Tensors], samples: Sequence[Tensors], by_token: bool) -> _Lowered:
+    precision = original.blueprint.spec.precision
+    graph, scheme = convert(original.verdict.graph, precision, owners, by_token)
+    try:
+        converted = examine(original.with_graph(graph))
+    except LoadError as failure:
+        raise LoadError(f"precision {precision}: after conversion, {failure}; use fp32") from failure
+    return _Lowered(converted, scheme, *_error(original, converted, samples))
+
+
+def _quickest_int8(original: Examined, lower: Callable[[bool], _Lowered], tolerance: float) -> _Lowered:
+    """A scale for each token, unless that costs accuracy or batching. Blocks are finer, and slower."""
+    try:
+        lowered = lower(True)
+        if not is_by_token(lowered.examined.verdict.graph) or not (missed := _miss(original, lowered, tolerance)):
+            return lowered
+        del lowered  # or both sessions would be in memory at once
+    except (LoadError, InvalidRequestError) as failure:
+        missed = str(failure.__cause__ or failure)
+    lowered = lower(False)
+    return lowered._replace(scheme=f"{lowered.scheme}; the quicker scale for each token is not used: {missed}")
+
+
+def _miss(original: Examined, lowered: _Lowered, tolerance: float) -> str | None:
+    converted = lowered.examined
+    if not lowered.error <= tolerance:
+        return (
+            f"output {quote(lowered.worst)} would be off by {lowered.error:.2%}, and the tolerance is {tolerance:.2%}"
+        )
+    if _passed_audit(original) and not _passed_audit(converted):
+        return f"it would not batch: {converted.verdict.reason}"
+    if converted.notes and not original.notes:  # they are all about padding
+        return converted.notes[0]
+    if original.padding and not converted.padding:
+        return "it could not be padded"
+    return None
+
+
+def _passed_audit(examined: Examined) -> bool:
+    return examined.verdict.outcome in ("proved", "tested")
 
 
 def made_up_samples(examined: Examined) -> list[Tensors]:

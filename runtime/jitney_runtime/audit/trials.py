@@ -34,7 +34,7 @@ class AuditError(Exception):
 def tolerance_of(graph: GraphProto, tf32: bool) -> float:
     """That of the lowest precision anywhere in the graph."""
     # A last digit's difference can move a quantised value by a whole step.
-    if any(node.op_type in ("QuantizeLinear", "MatMulNBits") for node in all_nodes(graph)):
+    if any(node.op_type in ("QuantizeLinear", "QuantizeRows", "MatMulNBits") for node in all_nodes(graph)):
         return QUANTISED_TOLERANCE
     types: set[int] = {TensorProto.FLOAT16} if tf32 else set()
     for each in all_graphs(graph):

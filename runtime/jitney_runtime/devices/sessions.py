@@ -1,5 +1,6 @@
 """Creates onnxruntime sessions that do what was asked or fail, and explains their errors."""
 
+import logging
 import math
 import os
 import re
@@ -7,11 +8,12 @@ import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnxruntime
 
 import jitney_ops
+from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import (
     DeviceError,
     DeviceLostError,
@@ -26,7 +28,10 @@ from jitney_runtime.core.errors import (
 from jitney_runtime.devices.device import Device
 from jitney_runtime.devices.watchdog import Work, expecting, owner
 from jitney_runtime.graph.files import Graph, weight_bytes
+from jitney_runtime.graph.listed import listed_weights, without_inputs
 from jitney_runtime.graph.nodes import all_nodes, nodes_on_values
+
+log = logging.getLogger(__name__)
 
 NO_GRAPH = -1
 CREATION_SECONDS = {"cpu": 5, "cuda": 120}
@@ -62,7 +67,41 @@ class SessionSettings:
     weights: Mapping[str, onnxruntime.OrtValue] = field(default_factory=dict)  # already on the device, and shared
 
 
+class _WithConstants(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """Has a graph's listed weights as constants. A run that sends one goes to the graph as it was saved."""
+
+    listed: set[str]
+    as_saved: onnxruntime.InferenceSession
+
+    def run(self, outputs: list[str] | None, inputs: Tensors, options: onnxruntime.RunOptions | None = None) -> Any:
+        if self.listed.isdisjoint(inputs):
+            return super().run(outputs, inputs, options)
+        return self.as_saved.run(outputs, inputs, options)
+
+    def get_overridable_initializers(self) -> Any:
+        return self.as_saved.get_overridable_initializers()
+
+
 def create_session(graph: Graph, device: Device, settings: SessionSettings) -> onnxruntime.InferenceSession:
+    as_saved = _create(onnxruntime.InferenceSession, graph, device, settings)
+    # Nothing is packed on a GPU, nor where weights are shared.
+    if device.kind != "cpu" or settings.weights:
+        return as_saved
+    listed = {tensor.name for tensor in listed_weights(graph)}
+    if not listed:
+        return as_saved
+    try:
+        session = _create(_WithConstants, without_inputs(graph, listed), device, settings)
+    except LoadError as error:  # such as a default that fits no node, and that every request replaces
+        log.warning("weights that are listed as inputs are not run as constants, which is slower: %s", error)
+        return as_saved
+    session.listed, session.as_saved = listed, as_saved
+    return session
+
+
+def _create(
+    kind: type[onnxruntime.InferenceSession], graph: Graph, device: Device, settings: SessionSettings
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = settings.threads
@@ -93,7 +132,7 @@ def create_session(graph: Graph, device: Device, settings: SessionSettings) -> o
         onnxruntime.set_default_logger_severity(FATAL_ONLY)
     try:
         with _creating, device.in_use(), _expecting_creation(graph, device, settings, options):
-            session = onnxruntime.InferenceSession(
+            session = kind(
                 source,
                 options,
                 providers=[(provider, provider_options)],

@@ -24,7 +24,8 @@ SMALLEST_SHARED = 1024  # elements; smaller ones may be shapes, which must stay 
 # onnxruntime folds these into the weights before them, and the original would then be one more copy.
 _FOLDED = {"Conv": ("BatchNormalization", "Add", "Mul"), "MatMul": ("BatchNormalization",)}
 _READ_AS_THEY_ARE = (
-    *("Attention", "Conv", "ConvTranspose", "EmbedLayerNormalization", "Gather", "Gemm", "MatMul", "SparseMatMul"),
+    *("Attention", "Conv", "ConvTranspose", "EmbedLayerNormalization", "Gather", "Gemm", "MatMul", "MatMulInteger"),
+    "SparseMatMul",
 )
 
 

@@ -43,7 +43,11 @@ def read_graph(path: Path) -> Graph:
 
 def weight_bytes(graph: Graph) -> int:
     tensors = [tensor for each in all_graphs(graph.proto.graph) for tensor in constants(each).values()]
-    return sum(math.prod(each.dims) * onnx.helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in tensors)
+    return sum(map(tensor_bytes, tensors))
+
+
+def tensor_bytes(tensor: onnx.TensorProto) -> int:
+    return int(math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
 
 
 def external_files(model: onnx.ModelProto) -> set[str]:

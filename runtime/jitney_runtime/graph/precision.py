@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.graph.files import Graph
+from jitney_runtime.graph.int8 import quantise_by_token
 from jitney_runtime.graph.nodes import all_nodes, attribute, constants, name_nodes, sort_nodes
 from jitney_runtime.graph.tools import using_tools, working_copy
 
@@ -33,12 +34,12 @@ BLOCK_SIZE = 128
 INT8_ARITHMETIC = 4
 
 
-def convert(graph: Graph, precision: str, samples: Sequence[Tensors]) -> tuple[Graph, str]:
-    """The converted graph, and what was done to it."""
+def convert(graph: Graph, precision: str, samples: Sequence[Tensors], by_token: bool = False) -> tuple[Graph, str]:
+    """The converted graph, and what was done to it. `by_token` chooses INT8's quicker scheme, which is for CPUs."""
     with using_tools(f"precision {precision}: the graph cannot be converted"):
         model = working_copy(graph)
         _expose_weights(model)
-        model, scheme = _to_fp16(model) if precision == "fp16" else _to_int8(model, samples)
+        model, scheme = _to_fp16(model) if precision == "fp16" else _to_int8(model, samples, by_token)
     name_nodes(model.graph)
     sort_nodes(model.graph)
     return Graph(model, graph.path, rewritten=True), scheme
@@ -112,7 +113,7 @@ def _skip_round_trips(graph: onnx.GraphProto, own_names: set[str]) -> None:
             node.CopyFrom(helper.make_node("Identity", [narrowed[node.input[0]]], node.output, node.name))
 
 
-def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors]) -> tuple[onnx.ModelProto, str]:
+def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors], by_token: bool) -> tuple[onnx.ModelProto, str]:
     from onnxruntime import quantization
     from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
@@ -135,12 +136,14 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors]) -> tuple[onnx.M
             model = onnx.load(Path(folder, "model.onnx"))
         done.append(f"convolutions calibrated on {len(samples)} samples")
     _gemm_to_matmul(model.graph)
+    if by_token and (count := quantise_by_token(model)):
+        done.append(f"{count} matrix products, with a scale for each token")
     scheme = DefaultWeightOnlyQuantConfig(BLOCK_SIZE, is_symmetric=True, accuracy_level=INT8_ARITHMETIC, bits=8)
     quantizer = MatMulNBitsQuantizer(model, bits=8, algo_config=scheme)
     quantizer.process()
     model = quantizer.model.model
     if products := [node for node in all_nodes(model.graph) if node.op_type == "MatMulNBits"]:
-        done.append(f"the weights of {len(products)} matrix products")
+        done.append(f"the weights of {len(products)} matrix products, in blocks of {BLOCK_SIZE}")
     needs_samples = []
     if has_convolutions and not samples:
         needs_samples.append("convolutions stay in FP32 until there are samples to calibrate on")
@@ -150,7 +153,7 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors]) -> tuple[onnx.M
 
 
 def _gemm_to_matmul(graph: onnx.GraphProto) -> None:
-    """The weight-only tool converts MatMul alone."""
+    """Both schemes convert MatMul alone."""
     weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
     for node in list(graph.node):
         is_plain = (attribute(node, "alpha", 1), attribute(node, "beta", 1), attribute(node, "transA", 0)) == (1, 1, 0)

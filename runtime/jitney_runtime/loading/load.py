@@ -30,7 +30,7 @@ from jitney_runtime.graph.prepare import prepare
 from jitney_runtime.loading.declared import check_types, declare_tensors
 from jitney_runtime.loading.describing import describe_graph, with_declared, with_table
 from jitney_runtime.loading.named_files import named_files
-from jitney_runtime.loading.snapshots import snapshot
+from jitney_runtime.loading.snapshots import listed_on_disk, snapshot
 from jitney_runtime.loading.warm_up import warm_up
 from jitney_runtime.pipelines.pipeline import Pipeline, describe_pipeline
 from jitney_runtime.pipelines.wiring import make_step, wire
@@ -99,7 +99,10 @@ def _load_file(spec: Spec, options: Options, host: Host) -> Engine:
         graph = prune(graph, spec.outputs)
     weights = weight_files(graph)
     host.on_weights(weights.values())
-    with snapshot(graph, weights, options.cache_folder) as graph:
+    # Only the CPU packs listed weights, and a lower precision makes constants of them for good.
+    may_move = not weights and spec.precision == "fp32" and _devices(spec.device)[0].kind == "cpu"
+    cache = options.cache_folder
+    with listed_on_disk(graph, cache) if may_move else snapshot(graph, weights, cache) as graph:
         try:
             return _load_stages(spec, graph, host) if spec.placement else _load_graph(spec, graph, host)
         except RunStoppedError as error:  # a device's error would be tried again, and hold up other loads each time

@@ -171,6 +171,11 @@ def _our_outputs(step: Step, outputs: list[Value]) -> list[Value]:
         rows, slots = step[0].dims[0], step.attribute("max_detections", 100)
         floats = [Value(TensorProto.FLOAT, shape) for shape in ((rows, slots, 4), (rows, slots))]
         return floats + [Value(TensorProto.INT64, shape) for shape in ((rows, slots), (rows,))]
+    if op == "QuantizeRows":
+        shape = step[0].shape
+        return [Value(TensorProto.UINT8, shape), Value(TensorProto.FLOAT, shape and (*shape[:-1], 2))]
+    if op == "DequantizeRows":
+        return [Value(TensorProto.FLOAT, step[0].shape)]
     if op == "ResizeNormalize":
         return [replace(outputs[0], elem_type=TensorProto.FLOAT16 if step.attribute("fp16") else TensorProto.FLOAT)]
     return [replace(outputs[0], elem_type=step[2 if op == "SparseMatMul" else 0].elem_type), *outputs[1:]]
