@@ -154,7 +154,16 @@ VersionPolicy = Annotated[
 ROLL_OUT_KEYS = {"versions", "canary", "shadow"}
 PIPELINE_KEYS = {"pipeline", "outputs"}
 TaskName = Literal[
-    "embed", "rerank", "classify-text", "entities", "answer", "classify-image", "embed-image", "detect", "none"
+    "embed",
+    "rerank",
+    "classify-text",
+    "entities",
+    "answer",
+    "classify-image",
+    "embed-image",
+    "detect",
+    "pictures",
+    "none",
 ]
 
 

@@ -19,6 +19,7 @@ _TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
     "rerank": (text.open_rerank, {"text", "task_output", "activation"}),
     "classify-text": (text.open_classify, {"text", "task_output", "activation"}),
     "classify-image": (image.open_classify, {"image", "task_output", "activation"}),
+    "embed-image": (image.open_embed, {"image", "task_output"}),
     "detect": (detection.open_detect, {"image", "detection", "activation"}),
     "pictures": (image.open_pictures, {"image"}),
     "sparse rows": (sparse.open_sparse, {"sparse"}),
@@ -80,13 +81,10 @@ def _guess(context: Context) -> str | None:
     config, signature = context.config, context.signature
     if config.sparse:
         return "sparse rows"
-    if "input_ids" in signature.inputs and tokenizer_file(context):
+    if "input_ids" in signature.inputs and not image.picture_input(context) and tokenizer_file(context):
         return text.guess(context)
     if image.picture_input(context) is None:
         return None
     if config.detection or detection.is_detector(context):
         return "detect"
-    has_other_head = context.architecture_is("Model") or len(signature.outputs) > 1
-    if context.architecture_is("Classification") or (context.float_outputs(2) and not has_other_head):
-        return "classify-image"
-    return "pictures" if config.image or context.settings("preprocessor_config.json") else None
+    return image.guess(context)

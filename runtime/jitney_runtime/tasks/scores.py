@@ -1,6 +1,7 @@
 """Finds a classifier's labels and activation."""
 
 import ast
+from collections.abc import Callable
 
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import LoadError
@@ -48,9 +49,15 @@ def find_activation(context: Context, output: str, scores: Array) -> Activation:
     return "sigmoid" if problem == "multi_label_classification" or scores.shape[-1] == 1 else "softmax"
 
 
-def open_classifier(context: Context, output: str, trial: Tensors) -> Classifier:
+def open_classifier(
+    context: Context, output: str, trial: Tensors, own: Callable[[int], Labels | None] | None = None
+) -> Classifier:
+    """`own` gives a library's labels for so many classes, which the owner's files take the place of."""
     scores = trial[output].ravel()
-    labels = _declared_labels(context, output, scores.size) or find_labels(context).checked(scores.size)
+    labels = _declared_labels(context, output, scores.size)
+    if labels is None and own and not context.source.side_file("labels.txt"):
+        labels = own(scores.size)
+    labels = labels or find_labels(context).checked(scores.size)
     return Classifier(output, labels, find_activation(context, output, scores))
 
 

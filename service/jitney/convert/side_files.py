@@ -13,7 +13,13 @@ from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES
 
 # Never settings: other tools have a model.yaml too, and a device or a precision would spoil the comparison.
 _OF_TRANSFORMERS = tuple(name for name in SIDE_FILES if name not in SETTINGS_FILES)
-_OF_ANY_MODEL = ("labels.txt", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json")
+_OF_ANY_MODEL = (
+    "labels.txt",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
 
 
 def add_side_files(model: Foreign, folder: Path, say: Callable[[str], None]) -> None:
@@ -29,6 +35,9 @@ def add_side_files(model: Foreign, folder: Path, say: Callable[[str], None]) -> 
         if (file := by_lower_case.get(name, model.folder / name)).is_file() and not is_rebuilt:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, folder / name)
+    # Many tools have a config.json. Only timm's says how an exported model takes pictures.
+    if (file := model.folder / "config.json").is_file() and b'"pretrained_cfg"' in file.read_bytes():
+        shutil.copyfile(file, folder / file.name)
 
 
 def _translate_paddle_settings(file: Path, folder: Path, say: Callable[[str], None]) -> None:

@@ -267,8 +267,6 @@ def test_a_model_may_take_bgr_bytes_or_halves_channels_last(open_model, kind):
     [
         (colour_classifier(), {"image": {"size": 20}}, {}, r"\[20, 20\].*do not fit"),
         (colour_classifier(), {"task": "classify-image"}, {"about": {"id2label": {"0": "a"}}}, "1 labels.*3 classes"),
-        (colour_classifier(), {"task": "classify-image"}, {"preprocessor_config": {"resample": 0}}, "resample 0"),
-        (colour_classifier(), {"task": "classify-image"}, {"preprocessor_config": {"include_top": True}}, "of its own"),
         (detector(output0=np.zeros((300, 6))), {"task": "detect"}, {"labels": ["face"]}, "finished detections"),
         (colour_classifier(), {"image": {"std": 0}}, {}, "image.std"),
         (detector(scores=SCORES, boxes=BOXES), {"task": "detect"}, {"labels": ["a"]}, "1 labels.*3 classes"),

@@ -1,4 +1,4 @@
-"""Picture files to upright RGB pixels, packed for ResizeNormalize."""
+"""Picture files to upright RGB pixels, packed for ResizeNormalize or else resized here."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, shorten
 from jitney_runtime.core.room import require_room
+from jitney_runtime.core.tasks.resizing import Resizing
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -36,14 +37,17 @@ class PictureReader:
     kind: ClassVar[str] = "pictures"
 
     pixels: str  # the inputs' names
-    table: str
+    table: str  # each picture's offset, height and width
+    resizing: Resizing | None = None  # None: the graph resizes
 
     def read(self, files: Sequence[bytes], max_megapixels: float) -> list[Tensors]:
         """Every size is checked before any picture is decoded."""
         total, largest, limit, text_bytes = 0.0, 0, PICTURES_AT_THE_LIMIT * max_megapixels, _TextBudget()
+        sizes = []
         for position, file in enumerate(files):
             with _opened(file, position, text_bytes) as picture:
                 width, height = picture.size
+            sizes.append((height, width))
             if width * height > max_megapixels * 1e6:
                 raise TooLargeError(
                     f"picture {position} is {width}x{height}, and the limit is {max_megapixels:g} megapixels"
@@ -53,12 +57,23 @@ class PictureReader:
             raise TooLargeError(
                 f"the pictures have {total:g} megapixels in all, and the limit is {limit:g}; send fewer"
             )
-        require_room(int(3e6 * total) + DECODING_BYTES_A_PIXEL * largest)
+        kept = self.resizing.room(sizes) + 3 * largest if self.resizing else int(3e6 * total)
+        require_room(kept + DECODING_BYTES_A_PIXEL * largest)
         tensors, text_bytes = [], _TextBudget()
         for position, file in enumerate(files):
             with _opened(file, position, text_bytes) as picture:
-                tensors.append(self.pack([_upright_rgb(picture)]))
+                upright = _upright_rgb(picture)
+                if self.resizing:
+                    tensors.append(self.resized(upright, position))
+                else:
+                    tensors.append(self.pack([np.asarray(upright)]))
         return tensors
+
+    def resized(self, picture: "Image.Image", position: int = 0) -> Tensors:
+        assert self.resizing is not None
+        self.resizing.check(picture.height, picture.width, position)
+        table = np.array([(0, picture.height, picture.width)], np.int64)
+        return {self.pixels: np.asarray(self.resizing.apply(picture))[None], self.table: table}
 
     def pack(self, pictures: Sequence[Array]) -> Tensors:
         offsets = np.cumsum([0, *(each.size for each in pictures)])
@@ -67,7 +82,7 @@ class PictureReader:
         return {self.pixels: pixels, self.table: np.array(table, np.int64)}
 
 
-def _upright_rgb(picture: "Image.Image") -> Array:
+def _upright_rgb(picture: "Image.Image") -> "Image.Image":
     from PIL import Image
 
     picture.load()
@@ -81,10 +96,10 @@ def _upright_rgb(picture: "Image.Image") -> Array:
     if picture.mode.startswith("I"):
         # Pillow's own conversion would clip 16 bits to 255, and leave the picture white.
         grey = ((np.asarray(picture).astype(np.int32).clip(0, 65535) + 128) // 257).astype(np.uint8)
-        return np.repeat(grey[..., None], 3, axis=2)
+        return Image.fromarray(grey).convert("RGB")
     if picture.mode == "F":
         raise ValueError("floating-point pixels have no agreed range")
-    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 class _TextBudget:
@@ -99,6 +114,8 @@ def _opened(file: bytes, position: int, budget: _TextBudget) -> Iterator["Image.
         with Image.open(io.BytesIO(file), formats=FORMATS) as picture:
             yield picture
             budget.left -= sum(len(value) for value in picture.info.values() if isinstance(value, str | bytes))
+    except (InvalidRequestError, TooLargeError):
+        raise
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"picture {position} is far over the limit on megapixels") from error
     except UnidentifiedImageError as error:
