@@ -30,6 +30,7 @@ _CLIP = _shortest(224, _BICUBIC) | _crop(224) | _OPENAI
 _MOBILENET = _shortest(256, _BILINEAR) | _crop(224) | _HALVES
 _DETR = _shortest(800, _BILINEAR) | _IMAGENET | {"size": {"shortest_edge": 800, "longest_edge": 1333}}
 _DETR |= {"max_size": 1333, "do_pad": True}
+_MASKFORMER = _DETR | {"max_size": None, "size_divisor": 32}
 
 # By the class's name, less ImageProcessor. A field that is not in the base class applies only where it is listed.
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -51,9 +52,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "DPT": _square(384, _BICUBIC) | _HALVES | {"keep_aspect_ratio": False, "ensure_multiple_of": 1, "size_divisor": 1},
     "EfficientNet": _square(346, _BICUBIC) | _HALVES | {"crop_size": 289, "rescale_offset": False, "include_top": True},
     "Flava": _square(224, _BICUBIC) | _crop(224) | _OPENAI,
+    "Gemma3": _square(224, _BILINEAR) | _HALVES | {"do_pan_and_scan": False},
     "GLPN": {"size_divisor": 32},
+    "GotOcr2": _square(384, _BICUBIC) | _OPENAI | {"crop_to_patches": False},
+    "LayoutLMv3": _square(224, _BILINEAR) | _HALVES,
     "Levit": _shortest(224, _BICUBIC) | _crop(224) | _IMAGENET,
     "Llava": _CLIP,
+    "Mask2Former": _MASKFORMER,
+    "MaskFormer": _MASKFORMER,
     "MobileNetV1": _MOBILENET,
     "MobileNetV2": _MOBILENET,
     "MobileViT": _shortest(224, _BICUBIC) | _crop(256) | {"do_flip_channel_order": True},
@@ -67,6 +73,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "Sam3": _square(1008, _BILINEAR) | _HALVES,
     "Segformer": _square(512, _BILINEAR) | _IMAGENET,
     "Siglip": _square(224, _BICUBIC) | _HALVES | {"default_to_square": False},
+    "SuperPoint": {"size": {"height": 480, "width": 640}, "default_to_square": False, "do_grayscale": False},
     "TextNet": _shortest(640, _BILINEAR) | _IMAGENET | {"crop_size": 224, "size_divisor": 32},
     "Tipsv2": _square(448, _BILINEAR),
     "Tipsv2Dpt": _square(448, _BILINEAR),
@@ -74,22 +81,23 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "Yolos": _DETR,
 }
 DETECTORS = ("ConditionalDetr", "DeformableDetr", "Detr", "RfDetr", "RTDetr", "Yolos")
+MASKFORMERS = ("Mask2Former", "MaskFormer")
 # These pass over a field of the base class, whatever it says.
-NEVER_CROP = (*DETECTORS, "DepthPro", "GLPN", "Segformer")
-NEVER_NORMALIZE = ("MobileViT",)
+NEVER_CROP = (*DETECTORS, *MASKFORMERS, "DepthPro", "Gemma3", "GLPN", "GotOcr2", "Segformer", "SuperPoint")
+NEVER_NORMALIZE = ("MobileViT", "SuperPoint")
 NEVER_ANTIALIAS = ("DepthPro", "RfDetr")
 
 # These tile, pad, pair or recolour pictures in ways of their own.
 WITH_OTHER_STEPS = """
     Apertus1p5 Aria BridgeTower CHMv2 Cohere2Vision CohereCompass Cosmos3Edge DeepseekOcr2 DeepseekVL DeepseekVLHybrid
-    Donut EfficientLoFTR Emu3 Eomt Ernie4_5_VL_Moe Ernie4_5_VLMoe Fuyu Gemma3 Gemma4 Gemma4Unified Glm46V Glm4v Glm5Next
-    Glmga GlmImage GotOcr2 GraniteDocling GroundingDino HunYuanVL HYV4VL Idefics Idefics2 Idefics3 ImageGPT Inkling
-    Inkling2 Janus Kimi_K25 Kosmos2_5 LayoutLMv2 LayoutLMv3 Lfm2Vl LightGlue Llama4 LlavaNext LlavaOnevision Mask2Former
-    MaskFormer MiniCPMOcr MiniCPMV4_6 MiniMaxM3VL Mllama Molmo2 MuseGlimmer NemotronH_Omni_Reasoning_V3 NeoMME Nougat
-    OneFormer Ovis2 Ovis2_5 Owlv2 PaddleOCRVL Perceiver PerceptionLM Phi4Multimodal PI0 Pix2Struct Pixtral
-    PPDocLayoutV2 PPDocLayoutV3 PPDocLayoutV4 PPFormulaNet PPLCNet PPOCRV5ServerDet PPOCRV5ServerRec PPOCRV6SmallRec
-    PromptDepthAnything Qwen2VL Sam Sapiens2 SegGpt Siglip2 SLANeXt SmolVLM Step3p7 SuperGlue SuperPoint Swin2SR Tvp
-    UltraVBert UnlimitedOcr UVDoc VideoLlama3 VideoLlava VideoMAE Vilt VitMatte VitPose Vivit ZoeDepth
+    Donut EfficientLoFTR Emu3 Eomt Ernie4_5_VL_Moe Ernie4_5_VLMoe Fuyu Gemma4 Gemma4Unified Glm46V Glm4v Glm5Next Glmga
+    GlmImage GraniteDocling GroundingDino HunYuanVL HYV4VL Idefics Idefics2 Idefics3 ImageGPT Inkling Inkling2 Janus
+    Kimi_K25 Kosmos2_5 LayoutLMv2 Lfm2Vl LightGlue Llama4 LlavaNext LlavaOnevision MiniCPMOcr MiniCPMV4_6 MiniMaxM3VL
+    Mllama Molmo2 MuseGlimmer NemotronH_Omni_Reasoning_V3 NeoMME Nougat OneFormer Ovis2 Ovis2_5 Owlv2 PaddleOCRVL
+    Perceiver PerceptionLM Phi4Multimodal PI0 Pix2Struct Pixtral PPDocLayoutV2 PPDocLayoutV3 PPDocLayoutV4 PPFormulaNet
+    PPLCNet PPOCRV5ServerDet PPOCRV5ServerRec PPOCRV6SmallRec PromptDepthAnything Qwen2VL Sam Sapiens2 SegGpt Siglip2
+    SLANeXt SmolVLM Step3p7 SuperGlue Swin2SR Tvp UltraVBert UnlimitedOcr UVDoc VideoLlama3 VideoLlava VideoMAE Vilt
+    VitMatte VitPose Vivit ZoeDepth
 """.split()  # noqa: SIM905 (a list would take a line for each)
 
 # Where a file names no processor, config.json's model_type does. Any other has the processor of its own name.
@@ -105,6 +113,7 @@ _MODEL_TYPES = {
     "Donut": "donut-swin",
     "DPT": "depth_anything",
     "EfficientNet": "align",
+    "GotOcr2": "aya_vision internvl qianfan_ocr",
     "MobileViT": "mobilevitv2",
     "Pvt": "pvt_v2",
     "RTDetr": "d_fine deimv2 rt_detr_v2",

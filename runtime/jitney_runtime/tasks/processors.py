@@ -32,6 +32,7 @@ HARMLESS = (
     *("disable_grouping", "image_seq_length", "format", "do_convert_annotations", "return_segmentation_masks"),
     *("do_reduce_labels", "reduce_labels", "ignore_index", "num_labels", "mask_size", "mask_pad_size"),
     *("codebook_*", "mask_group_*", "return_image_mask", "return_codebook_pixels", "*_patches", "_*"),
+    *("apply_ocr", "ocr_lang", "tesseract_config", "pan_and_scan_*"),
 )
 # If one is set where the processor is not among those that jitney follows, it is refused.
 STEPS = (
@@ -40,6 +41,9 @@ STEPS = (
     *("do_pan_and_scan", "crop_to_patches", "do_affine_transform", "include_top", "rescale_offset", "use_square_size"),
     "max_size",
 )
+# These are refused even where jitney follows the rest of their processor.
+_LACKED = ("do_pan_and_scan", "crop_to_patches", "do_grayscale")
+_SET_FIT = "send tensors, or set image.fit in model.yaml"
 # ConvNeXT's processor, which ResNet uses too, stops cropping at this size.
 CONVNEXT_STRETCHES_FROM = 384
 
@@ -102,7 +106,7 @@ def read(context: Context, owners: Mapping[str, Any]) -> Recipe | None:
         return None
     is_followed = kind in table.DEFAULTS
     defaults = {"do_resize": True, "do_rescale": True, "default_to_square": True}
-    defaults |= table.DEFAULTS[kind] if kind and is_followed else _guessed_defaults(stated)
+    defaults |= table.DEFAULTS[kind] if kind and is_followed else _guessed_defaults(stated, kind)
     applied = {*_Common.model_fields, *defaults}
     legacy = ("do_flip_channels", "pad_and_return_pixel_mask")
     refused = () if is_followed else STEPS
@@ -111,6 +115,13 @@ def read(context: Context, owners: Mapping[str, Any]) -> Recipe | None:
         _refuse_other_steps(file, stated, kind, owners)
     # As in the library, a null turns a step off, where a field that is left out has its default.
     given = defaults | {name: value for name, value in stated.items() if name in applied}
+    for name in _LACKED:
+        if given.get(name) and "fit" not in owners:
+            raise RefusedError(file, name, given[name], f"which is a step that jitney lacks; {_SET_FIT}")
+    if kind in table.MASKFORMERS:
+        given |= {"do_pad": True, "size_divisor": given["size_divisor"] or 1}
+        if not stated.get("size"):
+            given["size"] = {"shortest_edge": 800, "longest_edge": given["max_size"] or 1333}
     if kind in table.NEVER_CROP:
         given["do_center_crop"] = False
     if kind in table.NEVER_NORMALIZE:
@@ -137,10 +148,12 @@ def read(context: Context, owners: Mapping[str, Any]) -> Recipe | None:
     return Recipe(file, levels, filter, resizing, (name, given.get(name)), name in stated)
 
 
-def _guessed_defaults(stated: dict[str, Any]) -> dict[str, Any]:
+def _guessed_defaults(stated: dict[str, Any], kind: str | None) -> dict[str, Any]:
     """With no known processor, a step is taken if its values are there."""
+    # A file that Transformers saved lists every step. In any other, its processor may normalise unasked.
+    is_partial = kind is not None and "do_rescale" not in stated
     return {
-        "do_normalize": "image_mean" in stated,
+        "do_normalize": "image_mean" in stated or is_partial,
         "image_std": IMAGENET_STD,
         "do_center_crop": bool(stated.get("crop_size")),
         "default_to_square": not (stated.get("crop_size") and stated.get("do_center_crop", True)),
@@ -160,7 +173,7 @@ def _refuse_other_steps(file: str, stated: dict[str, Any], kind: str | None, own
     if not names:
         return
     others = "".join(f"and {name}: {json.dumps(stated[name])[:60]}, " for name in names[1:] if name)
-    why = f"{others}so its pictures need a step that jitney lacks; send tensors, or set image.fit in model.yaml"
+    why = f"{others}so its pictures need a step that jitney lacks; {_SET_FIT}"
     if names[0]:
         raise RefusedError(file, names[0], stated[names[0]], why)
     raise RefusedError("config.json", "model_type", kind, why)
@@ -177,7 +190,7 @@ def _refuse_padding(file: str, fields: _Processor, kind: str | None, resizing: R
     if pads:
         named = {"pad_size": fields.pad_size} if kind != "DPT" else {"size_divisor": fields.size_divisor}
         others = "".join(f"and {name}: {json.dumps(value)}, " for name, value in named.items() if value)
-        why = f"{others}and jitney lacks that padding; send tensors, or set image.fit in model.yaml"
+        why = f"{others}and jitney lacks that padding; {_SET_FIT}"
         raise RefusedError(file, "do_pad", True, why)
 
 
@@ -223,7 +236,7 @@ def _resizing(file: str, fields: _Processor, kind: str | None) -> Resizing | Non
     elif kind == "DPT" and resizing.rule == "stretch":
         rule: Literal["least change", "stretch"] = "least change" if fields.keep_aspect_ratio else "stretch"
         resizing = replace(resizing, rule=rule, multiple=fields.ensure_multiple_of)
-    elif kind == "TextNet":
+    elif kind in ("TextNet", *table.MASKFORMERS):
         resizing = replace(resizing, multiple=fields.size_divisor, snap="up")
     elif kind == "Yolos" and resizing.rule == "edges":
         resizing = replace(resizing, multiple=16, snap="down")

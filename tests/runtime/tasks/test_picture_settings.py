@@ -56,6 +56,7 @@ REFUSED = {
     "do_pad": processor("CLIP", crop_size=8, do_pad=True, pad_size=16),
     "keep_aspect_ratio": processor("DPT", **DPT),
     "image_processor_type": processor("Perceiver"),
+    "do_grayscale": processor("SuperPoint", do_grayscale=True),
     "auto_map": processor("Own", auto_map={"AutoImageProcessor": "own.Own"}),
     "crop_size": processor("CLIP", crop_size=20),
     "crop_mode": {"about": {"pretrained_cfg": SMALL | {"crop_mode": "wavy"}}},

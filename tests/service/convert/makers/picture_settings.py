@@ -5,6 +5,7 @@ FOLLOWED = [
     *("DeiT", "DepthPro", "Detr", "DINOv3ViT", "DPT", "EfficientNet", "Flava", "GLPN", "Levit", "Llava", "MobileNetV1"),
     *("MobileNetV2", "MobileViT", "OwlViT", "PoolFormer", "PPChart2Table", "Pvt", "RfDetr", "RTDetr", "Sam2", "Sam3"),
     *("Segformer", "Siglip", "TextNet", "Tipsv2", "Tipsv2Dpt", "ViT", "Yolos"),
+    *("Gemma3", "GotOcr2", "LayoutLMv3", "Mask2Former", "MaskFormer", "SuperPoint"),
 ]
 
 
@@ -27,6 +28,8 @@ PROCESSORS = {
         for kind in ("Beit", "CLIP", "ConvNext", "DeiT", "Levit", "MobileViT", "PoolFormer", "Siglip", "ViT")
     },
     **{f"resample-{number}": named("CLIP", size=40, crop_size=33, resample=number) for number in (0, 1)},
+    "LayoutLMv3": named("LayoutLMv3", apply_ocr=False),
+    "divisor": named("Mask2Former", size=sides(50, 70), size_divisor=16),
     "max-size": legacy("Detr", size=60, max_size=110),
     "within": named("RTDetr", size={"max_height": 50, "max_width": 70}),
     "list-size": named("ViT", size=[20, 30], image_mean=0.2, image_std=[0.3]),
