@@ -48,7 +48,9 @@ class Settings(BaseSettings, Options):
         60, "Longest time from a request's first byte to its last, and longest stall in reading a reply.", gt=0
     )
     max_json_depth: int = setting(64, "Deepest nesting in a JSON body.", ge=4, le=256)
-    max_instances: int = setting(10_000, "Most rows, texts or pictures in a request to /v1 or /rerank.", ge=1)
+    max_instances: int = setting(
+        10_000, "Most rows, texts, windows or pictures in a request, except on /v2/models.", ge=1
+    )
     max_strings: int = setting(2**19, "Most strings in a request.", see="security.md#limits", ge=1)
     max_picture_megapixels: float = setting(100, "Largest picture.", gt=0, le=170)
     drain_seconds: float = setting(1, "After SIGTERM, how long to keep serving while readiness fails.", ge=0)

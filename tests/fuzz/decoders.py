@@ -13,6 +13,7 @@ from pathlib import Path
 
 import atheris
 import numpy as np
+import onnx
 
 from jitney.protocols import compression, media
 from jitney.protocols.embeddings import EmbeddingsDecoder
@@ -27,8 +28,9 @@ from jitney.protocols.wire import QUERY
 from jitney.serving.failures import classify
 from jitney.settings import Settings
 from jitney_runtime.core.messages import messages
-from tests.fuzz.models import save_models, table_bodies
+from tests.fuzz.models import save_models, table_bodies, text_route_bodies
 from tests.support.engines import loaded
+from tests.support.graphs import solo
 from tests.support.servers import DTYPES, binary_body, body_of, raw_bytes
 from tests.support.templates import check_against_decoder
 
@@ -37,6 +39,8 @@ def targets(folder):
     """Each is a function of a body, with a valid body to start from."""
     settings, task_bodies = Settings(max_picture_megapixels=1), save_models(folder)
     tables = table_bodies(folder)
+    # Their replies are made of the caller's text, so those are written too.
+    runners = {name: solo(onnx.load(folder / name / "model.onnx")) for name in ("tags", "asks", "rerank")}
     for engine in loaded(folder).engines:
         name = engine.description.name
 
@@ -53,11 +57,14 @@ def targets(folder):
                 if template:
                     check_against_decoder(template, [body, seed, body], decoding_like(seed))
                 decode = decoding_like(body)
-                request = decode(body).request
+                decoded = decode(body)
+                request = decoded.request
                 if not decoder.is_slow and (own := learn_request(body, decode)):
                     check_against_decoder(own, [body.replace(b"1", b"2"), seed, body], decode)
                 for item in request.items:
                     (engine.task_batcher if request.for_task else engine.batcher).intake.accept(item)
+                if request.for_task and (run := runners.get(engine.description.name)):
+                    decoded.encode([run(item) for item in request.items])
 
             return read, seed
 
@@ -69,6 +76,7 @@ def targets(folder):
         if name in task_bodies:
             wire_format = {"embed": EmbeddingsDecoder, "rerank": RerankDecoder}.get(name, FormsDecoder)
             yield from (reading(wire_format, seed) for seed in task_bodies[name])
+            yield from (reading(*pair) for pair in text_route_bodies().get(name, ()))
             continue
         x = np.full((2, 2), "a" if name == "BYTES" else 1, DTYPES[name])
         tensor, raw = {"name": "x", "shape": [2, 2], "datatype": name}, raw_bytes(x)

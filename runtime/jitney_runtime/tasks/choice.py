@@ -8,7 +8,7 @@ from jitney_runtime.audit.planning import Planned, make_plan
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.task import Task
 from jitney_runtime.devices.runners import OpenSession
-from jitney_runtime.tasks import detection, embedding, image, sparse, text
+from jitney_runtime.tasks import detection, embedding, image, spans, sparse, text
 from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.fields import Findings, RefusedError
 from jitney_runtime.tasks.tokenizing import tokenizer_file
@@ -18,6 +18,8 @@ _TASKS: dict[str, tuple[Callable[[Context], Draft], set[str]]] = {
     "embed": (embedding.open_embed, {"text", "task_output"}),
     "rerank": (text.open_rerank, {"text", "task_output", "activation"}),
     "classify-text": (text.open_classify, {"text", "task_output", "activation"}),
+    "entities": (spans.open_entities, {"text", "task_output"}),
+    "answer": (spans.open_answer, {"text"}),
     "classify-image": (image.open_classify, {"image", "task_output", "activation"}),
     "embed-image": (image.open_embed, {"image", "task_output"}),
     "detect": (detection.open_detect, {"image", "detection", "activation"}),
@@ -82,7 +84,7 @@ def _guess(context: Context) -> str | None:
     if config.sparse:
         return "sparse rows"
     if "input_ids" in signature.inputs and not image.picture_input(context) and tokenizer_file(context):
-        return text.guess(context)
+        return text.guess(context) or spans.guess(context)
     if image.picture_input(context) is None:
         return None
     if config.detection or detection.is_detector(context):

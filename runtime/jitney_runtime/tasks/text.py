@@ -59,6 +59,7 @@ def open_rerank(context: Context) -> Draft:
         output,
         _stated_activation(context, files, output) or find_activation(context, output, scores),
         is_activated(context, output),
+        _label(context, scores.size - 1),
     )
     return Draft(reader, head, [*details, f"scores: {how}, activation {head.activation}"], attached)
 
@@ -67,6 +68,11 @@ def _needs_steps(context: Context, files: SentenceFiles) -> bool:
     """Whether the graph is only the first step of a cross-encoder."""
     has_scores = context.config.task_output or {"logits", "scores"} & {spec.name for spec in context.float_outputs(2)}
     return bool(files.steps and context.float_outputs(3) and not has_scores)
+
+
+def _label(context: Context, number: int) -> str:
+    names = context.settings("config.json").get("id2label")
+    return str((names.get(str(number)) if isinstance(names, dict) else None) or f"LABEL_{number}")
 
 
 def _scores(context: Context) -> str:

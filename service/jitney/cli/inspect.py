@@ -94,6 +94,10 @@ def _task_example(description: Description) -> tuple[str, dict[str, Any]] | None
         return "/v1/embeddings", {"model": name, "input": "A shared taxi"}
     if task.name == "rerank":
         return "/rerank", {"model": name, "query": "What is a jitney?", "texts": ["A bird", "A shared taxi"]}
+    if task.name == "entities":
+        return predict, {"instances": ["Ada Lovelace lived in London"]}
+    if task.name == "answer":
+        return predict, {"instances": [{"question": "What is a jitney?", "context": "It is a shared taxi."}]}
     if task.reader.kind == "sparse rows":
         has_others = len(description.signature.required) > 1
         return None if has_others else (predict, {"instances": [{"indices": [0], "values": [1.0]}]})

@@ -9,6 +9,7 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jitney.http.calls import as_response
+from jitney.http.error_forms import with_error_form
 from jitney.serving.call import count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.service import Service
@@ -37,6 +38,7 @@ class Guard:
             scope = {**scope, "method": "GET"}  # the server leaves out the body
         if scope["path"].endswith("/"):
             send = _redirecting_by_path(send)
+        send = with_error_form(_own_path(scope), send)
         headers = dict(scope["headers"])
         if b"expect" in headers:
             receive, send = _closing_unless_read(receive, send)
@@ -54,7 +56,8 @@ class Guard:
             return scope  # whatever runs the application has been told too
         # A root such as /v1 is also how some of the routes begin.
         is_kept = _is_under(path, root) and all(each.matches(scope)[0] is Match.NONE for each in self._routes)
-        if is_kept:
+        # Under such a root, /v1/rerank is /rerank and not Cohere's route.
+        if is_kept or path == f"{root}/rerank":
             return {**scope, "root_path": root + mount}
         raw_path = root.encode() + (scope.get("raw_path") or path.encode())
         return {**scope, "root_path": root + mount, "path": root + path, "raw_path": raw_path}
@@ -64,8 +67,12 @@ def _is_under(path: str, root: str) -> bool:
     return path == root or path.startswith(f"{root}/")
 
 
+def _own_path(scope: Scope) -> str:
+    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
+
+
 def _needs_no_key(scope: Scope) -> bool:
-    return scope["method"] == "GET" and bool(_is_open(scope["path"].removeprefix(scope.get("root_path", ""))))
+    return scope["method"] == "GET" and bool(_is_open(_own_path(scope)))
 
 
 def _redirecting_by_path(send: Send) -> Send:

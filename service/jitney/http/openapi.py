@@ -1,18 +1,20 @@
 """What /docs says of the routes. FastAPI never parses their bodies, so the schemas come from the structures that do."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel
 
+from jitney.protocols.cohere import CohereRequest
 from jitney.protocols.embeddings import EmbeddingsRequest
 from jitney.protocols.metadata import IndexRequest
 from jitney.protocols.oip import example_request
 from jitney.protocols.oip_request import InferRequest
 from jitney.protocols.predict import PredictRequest
 from jitney.protocols.rerank import RerankRequest
+from jitney.protocols.tei import ClassifyRequest, EmbedRequest, TokenizeRequest
 from jitney.serving.service import Service
 
 MAX_EXAMPLE_VALUES = 4096
@@ -39,7 +41,43 @@ class InferResponse(BaseModel):
     outputs: list[OutputTensor]
 
 
-_BODIES = (InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest, IndexRequest)
+class TeiError(Error):
+    error_type: Literal["Unhealthy", "Backend", "Overloaded", "Validation"]
+
+
+class Prediction(BaseModel):
+    label: str
+    score: float
+
+
+class Token(BaseModel):
+    id: int
+    text: str
+    special: bool
+    start: int | None
+    stop: int | None
+
+
+class CohereError(Error):
+    message: str
+
+
+class CohereResult(BaseModel):
+    index: int
+    relevance_score: float
+    document: dict[str, Any] | None = None
+
+
+class CohereResponse(BaseModel):
+    id: str
+    results: list[CohereResult]
+    meta: dict[str, Any]
+
+
+_BODIES = (
+    *(InferRequest, PredictRequest, EmbeddingsRequest, RerankRequest, IndexRequest),
+    *(EmbedRequest, ClassifyRequest, TokenizeRequest, CohereRequest),
+)
 _SCHEMAS, _COMPONENTS = msgspec.json.schema_components(_BODIES, ref_template="#/components/schemas/{name}")
 _FILE: dict[str, Any] = {"type": "string", "format": "binary"}
 _CSV: dict[str, Any] = {"type": "string", "description": "A header row, and then a line for each row."}
@@ -51,11 +89,16 @@ def _body(kind: type, **other_types: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {name: {"schema": each} for name, each in schemas.items()}}}
 
 
+def _errors(form: type[Error]) -> dict[int | str, dict[str, Any]]:
+    return {
+        "4XX": {"model": form, "description": "The request is at fault."},
+        503: {"model": form, "description": "Not now: see Retry-After."},
+    }
+
+
+_MODEL_PARAMETER = {"name": "model", "in": "query", "schema": {"type": "string"}}
 VERSION_PARAMETER = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
-ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Error, "description": "The request is at fault."},
-    503: {"model": Error, "description": "Not now: see Retry-After."},
-}
+ERRORS, TEI_ERRORS = _errors(Error), _errors(TeiError)
 INFER_RESPONSES = {200: {"model": InferResponse}, **ERRORS}
 INFER_BODY = _body(InferRequest)
 PREDICT_BODY = _body(PredictRequest, **{"text/csv": _CSV, "image/*": _FILE, "multipart/form-data": _UPLOAD})
@@ -64,12 +107,25 @@ _ROWS = {"anyOf": [_SCHEMAS[_BODIES.index(PredictRequest)], {"type": "array", "i
 INVOKE_BODY = _body(PredictRequest, **{"application/json": _ROWS, "text/csv": _CSV, "application/x-npy": _FILE})
 INVOCATIONS = INVOKE_BODY | {
     "parameters": [
-        {"name": "model", "in": "query", "schema": {"type": "string"}},
+        _MODEL_PARAMETER,
         {"name": "X-Amzn-SageMaker-Target-Model", "in": "header", "schema": {"type": "string"}},
     ]
 }
-EMBEDDINGS_BODY = _body(EmbeddingsRequest)
-RERANK_BODY = _body(RerankRequest)
+_BY_QUERY = {"parameters": [_MODEL_PARAMETER]}
+EMBEDDINGS_BODY = _body(EmbeddingsRequest) | _BY_QUERY
+RERANK_BODY = _body(RerankRequest) | _BY_QUERY
+EMBED_BODY = _body(EmbedRequest) | _BY_QUERY
+EMBED_RESPONSES = {200: {"model": list[list[float]]}, **TEI_ERRORS}
+CLASSIFY_BODY = _body(ClassifyRequest) | _BY_QUERY
+CLASSIFY_RESPONSES = {200: {"model": list[Prediction] | list[list[Prediction]]}, **TEI_ERRORS}
+TOKENIZE_BODY = _body(TokenizeRequest) | _BY_QUERY
+TOKENIZE_RESPONSES = {200: {"model": list[list[Token]]}, **TEI_ERRORS}
+_OF_ANY_TASK = [
+    _SCHEMAS[_BODIES.index(kind)] for kind in (EmbedRequest, ClassifyRequest, RerankRequest, PredictRequest)
+]
+ANY_TASK_BODY = _body(EmbedRequest, **{"application/json": {"anyOf": _OF_ANY_TASK}}) | _BY_QUERY
+COHERE_BODY = _body(CohereRequest) | _BY_QUERY
+COHERE_RESPONSES = {200: {"model": CohereResponse}, **_errors(CohereError)}
 INDEX_BODY = {"requestBody": _body(IndexRequest)["requestBody"] | {"required": False}}
 
 

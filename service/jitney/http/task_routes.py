@@ -1,30 +1,17 @@
-"""The routes that take rows, text and pictures: TensorFlow Serving's, MLflow's, SageMaker's, OpenAI's and reranking."""
+"""The routes that take rows, text and pictures: TensorFlow Serving's, MLflow's and SageMaker's."""
 
 from functools import partial
 from typing import Any
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import headers_of, serve_call, serve_route
-from jitney.protocols.embeddings import EmbeddingsDecoder
 from jitney.protocols.forms import FormsDecoder
-from jitney.protocols.json_body import read_envelope
-from jitney.protocols.rerank import RerankDecoder
 from jitney.serving import management
-from jitney.serving.call import Target
 from jitney.serving.invoking import invocation_route
 from jitney.serving.service import Service
-from jitney_runtime.core.errors import InvalidRequestError, NotFoundError, NotReadyError, quote_all
 from jitney_runtime.core.repository import Entry
-
-
-class _NamesModel(msgspec.Struct):
-    model: str | None = None
-
-
-_NAME_DECODER = msgspec.json.Decoder(_NamesModel)
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
@@ -32,23 +19,6 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     def stable_entries() -> dict[str, Entry]:
         return {name: versions.stable for name, versions in service.repository.models.items()}
-
-    def model_for(task: str, body: bytes) -> Target:
-        named = read_envelope(body, _NAME_DECODER, service.settings).model
-        entries = stable_entries()
-        if named:
-            # People write a Hugging Face model's name with its owner's.
-            return Target(named if named.rpartition("/")[2] not in entries else named.rpartition("/")[2])
-        tasks = {name: each.engine.description.task for name, each in entries.items() if each.engine}
-        able = [name for name, each in tasks.items() if each and each.name == task]
-        if len(able) > 1:
-            raise InvalidRequestError(f"set `model` to one of {quote_all(able)}")
-        # Until they have all loaded, the only one so far may not be the only one.
-        if service.repository.is_starting:
-            raise NotReadyError("models are still loading; try again, or set `model`")
-        if not able:
-            raise NotFoundError(f"no model here has the task {task}")
-        return Target(able[0])
 
     @model_route("POST", ":predict", openapi_extra=openapi.PREDICT_BODY, responses=openapi.PREDICT_RESPONSES)
     async def predict(model: str, request: Request) -> Response:
@@ -67,18 +37,10 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return await serve_route(service, request, invocation_route(service, headers_of(request), model))
 
     @router.get("/ping", responses=openapi.ERRORS)
-    @router.get("/health", responses=openapi.ERRORS)
+    @router.get("/health", responses=openapi.TEI_ERRORS)
     async def ping() -> dict[str, bool]:
         management.check_ready(service)
         return {"ready": True}
-
-    @router.post("/v1/embeddings", openapi_extra=openapi.EMBEDDINGS_BODY, responses=openapi.ERRORS)
-    async def embeddings(request: Request) -> Response:
-        return await serve_call(service, request, EmbeddingsDecoder, partial(model_for, "embed"))
-
-    @router.post("/rerank", openapi_extra=openapi.RERANK_BODY, responses=openapi.ERRORS)
-    async def rerank(request: Request) -> Response:
-        return await serve_call(service, request, RerankDecoder, partial(model_for, "rerank"))
 
     @router.get("/v1/models")
     async def list_models() -> dict[str, Any]:

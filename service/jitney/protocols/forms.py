@@ -37,7 +37,7 @@ class CsvExchange:
 
     def encode(self, answers: Sequence[Tensors]) -> Reply:
         outputs, task = list(answers[0] if answers else self.description.signature.outputs), self.description.task
-        has_head = self.request.for_task and task is not None and task.head is not None
+        has_head = self.request.for_task and task is not None and not task.gives_outputs
         name = outputs[0] if len(outputs) == 1 and not has_head else "prediction"
         body = write_csv(self.inner.encode(answers).body, name, self.description.labels, self.has_header)
         return Reply(200, body, ((b"content-type", self.content_type),))

@@ -20,6 +20,8 @@ from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError, quote
 from jitney_runtime.core.request import Request
+from jitney_runtime.core.tasks.answers import AnswerFinder
+from jitney_runtime.core.tasks.entities import EntityFinder
 from jitney_runtime.core.tasks.heads import Head, Options
 from jitney_runtime.core.tasks.pictures import PictureReader
 from jitney_runtime.core.tasks.sparse_rows import SparseReader
@@ -27,6 +29,12 @@ from jitney_runtime.core.tasks.texts import Text, TextReader
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class TextParameters(Protocol):
+    truncate: bool | None
+    truncation_direction: str | None
+    prompt_name: str | None
 
 
 @dataclass
@@ -37,8 +45,12 @@ class JsonExchange:
     table_template: Callable[[Decoded], TableTemplate] | None = None  # if its body was a table and nothing more
 
     def encode(self, answers: Sequence[Tensors]) -> Reply:
-        # NumPy's values go through `write_nested`, since orjson would write NaN as null.
-        return Reply(200, orjson.dumps(self.document(answers), default=lambda value: write_nested(value[...])))
+        return Reply(200, write_json(self.document(answers)))
+
+
+def write_json(document: Any) -> bytes:
+    # NumPy's values go through `write_nested`, since orjson would write NaN as null.
+    return orjson.dumps(document, default=lambda value: write_nested(value[...]))
 
 
 class Items(Protocol):
@@ -50,19 +62,26 @@ class Items(Protocol):
     read_files: Callable[[Sequence[bytes]], list[Tensors]] | None  # if items may also come as the body, or as uploads
     not_as_columns: str | None  # the refusal, if columns that hold such items must not be read as tensors
 
-    def read(self, items: list[msgspec.Raw], truncate: bool | None) -> list[Tensors]: ...
+    def read(self, items: list[msgspec.Raw], parameters: TextParameters) -> list[Tensors]: ...
 
 
 class _Texts:
-    is_slow, parameters, read_files, not_as_columns = True, ("truncate",), None, None
+    is_slow, parameters, read_files, not_as_columns = (
+        True,
+        ("truncate", "truncation_direction", "prompt_name"),
+        None,
+        None,
+    )
     starts = re.compile(rb'(\[[ \t\r\n]*+)?"').match
 
     def __init__(self, reader: TextReader, description: Description, settings: Settings) -> None:
         self._reader = reader
 
-    def read(self, items: list[msgspec.Raw], truncate: bool | None) -> list[Tensors]:
+    def read(self, items: list[msgspec.Raw], parameters: TextParameters) -> list[Tensors]:
         texts: list[Text] = each_item(items, lambda item: read_part(item, Text, "a text, or a pair of them"))
-        return [*map(self._reader.tensors, self._reader.tokenize(texts, truncate))]
+        side, prompt_name = parameters.truncation_direction, parameters.prompt_name
+        tokens = self._reader.tokenize(texts, parameters.truncate, side, prompt_name)
+        return [*map(self._reader.tensors, tokens)]
 
 
 class _Pictures:
@@ -72,7 +91,7 @@ class _Pictures:
     def __init__(self, reader: PictureReader, description: Description, settings: Settings) -> None:
         self.read_files = partial(reader.read, max_megapixels=settings.max_picture_megapixels)
 
-    def read(self, items: list[msgspec.Raw], truncate: bool | None) -> list[Tensors]:
+    def read(self, items: list[msgspec.Raw], parameters: TextParameters) -> list[Tensors]:
         return self.read_files(each_item(items, _picture))
 
 
@@ -83,7 +102,7 @@ class _SparseRows:
     def __init__(self, reader: SparseReader, description: Description, settings: Settings) -> None:
         self._reader, self._description = reader, description
 
-    def read(self, items: list[msgspec.Raw], truncate: bool | None) -> list[Tensors]:
+    def read(self, items: list[msgspec.Raw], parameters: TextParameters) -> list[Tensors]:
         return each_item(items, lambda item: rows.read_row(item, self._description, self._reader.inputs))
 
 
@@ -92,7 +111,20 @@ _BY_KIND: dict[str, Callable[..., Any]] = {"texts": _Texts, "pictures": _Picture
 
 def items_of(description: Description, settings: Settings) -> Items | None:
     task = description.task
-    return _BY_KIND[task.reader.kind](task.reader, description, settings) if task else None
+    if task is None or task.reader.kind not in _BY_KIND:
+        return None
+    items: Items = _BY_KIND[task.reader.kind](task.reader, description, settings)
+    return items
+
+
+def text_reader(description: Description) -> TextReader:
+    reader = description.task.reader if description.task else None
+    if isinstance(reader, EntityFinder | AnswerFinder):
+        return reader.cutter.reader
+    if not isinstance(reader, TextReader):
+        takes = reader.kind if reader else description.why_no_task or "tensors only"
+        raise InvalidRequestError(f"model {quote(description.name)} reads no text: it takes {takes}")
+    return reader
 
 
 def text_task(description: Description, name: str) -> tuple[TextReader, Head]:

@@ -15,6 +15,8 @@ from jitney.protocols.items import Items, JsonExchange, each_item, head_answers,
 from jitney.protocols.json_body import opens_with, read_envelope, read_items, read_part
 from jitney.protocols.json_tables import form_of, read_table
 from jitney.protocols.oip_request import Scheduling, scheduled
+from jitney.protocols.other_fields import Direction
+from jitney.protocols.spans import SpanParameters, span_rows_of
 from jitney.protocols.table_reader import TableReader
 from jitney.protocols.table_templates import TableTemplate
 from jitney.protocols.tables import GapError, joined, table_for
@@ -27,19 +29,22 @@ from jitney_runtime.core.errors import InvalidRequestError, TooLargeError, short
 from jitney_runtime.core.tasks.heads import Options
 
 
-class PredictParameters(Scheduling, forbid_unknown_fields=True):
+class PredictParameters(SpanParameters, forbid_unknown_fields=True):
     top_k: Annotated[int, Meta(ge=1)] | None = None
     score_threshold: float | None = None
     raw_scores: bool = False
     dimensions: Annotated[int, Meta(ge=1)] | None = None
+    normalize: bool | None = None
     truncate: bool | None = None
+    truncation_direction: Direction | None = None
+    prompt_name: str | None = None
 
 
 class PredictRequest(Struct):
     instances: Annotated[
         msgspec.Raw,
         Meta(
-            description='Rows: tensors, records, texts, {"b64": ...} pictures or {"indices", "values"}.',
+            description='Rows: tensors, records, texts, questions, {"b64": ...} pictures or {"indices", "values"}.',
             extra_json_schema={"type": "array", "items": {}},
         ),
     ] = msgspec.field(default_factory=msgspec.Raw)
@@ -62,6 +67,7 @@ class PredictRequest(Struct):
     parameters: PredictParameters | None = None
 
 
+_OF_TASKS = [name for name in PredictParameters.__struct_fields__ if name not in Scheduling.__struct_fields__]
 _DECODER = msgspec.json.Decoder(PredictRequest)
 _is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
 _KEYS = ("instances", "inputs", "dataframe_records", "dataframe_split")
@@ -76,7 +82,8 @@ class PredictDecoder:
         self._description = description
         self._items = items_of(description, settings)
         self._settings = settings
-        self.is_slow = self._items is not None and self._items.is_slow
+        self._spans = span_rows_of(description, settings)
+        self.is_slow = self._spans is not None or (self._items is not None and self._items.is_slow)
         table = self._table = description.table
         self._is_stated = table is not None and table.is_stated
         self._reader = TableReader(table, settings) if table and TableReader.can_read(table) else None
@@ -112,13 +119,16 @@ class PredictDecoder:
                 "or else `dataframe_records` or `dataframe_split`, for a data frame"
             )
         key, text = keys[0], getattr(envelope, keys[0])
+        if self._spans and key in ("instances", "inputs") and self._spans.holds_texts(text):
+            _options(parameters, self._spans.parameters)
+            return self._spans.read(text, key, parameters)
         if kind and key == "instances":
             items = read_items(text, key, limit)
             if items and kind.starts(items[0]):
-                return self._for_task(kind.read(items, parameters.truncate), parameters, "predictions")
+                return self._for_task(kind.read(items, parameters), parameters, "predictions")
         if kind and key == "inputs":
             if items := self._column_for_task(kind, text):
-                return self._for_task(kind.read(items, parameters.truncate), parameters, "outputs")
+                return self._for_task(kind.read(items, parameters), parameters, "outputs")
             if kind.not_as_columns and kind.starts(text):
                 raise InvalidRequestError(kind.not_as_columns)
         _options(parameters, ())
@@ -292,8 +302,9 @@ def _merged(in_body: PredictParameters | None, named: dict[str, str]) -> Predict
 
 
 def _options(parameters: PredictParameters, allowed: tuple[str, ...]) -> Options:
-    given = {field.name: getattr(parameters, field.name) for field in fields(Options)}
-    for name, value in (given | {"truncate": parameters.truncate}).items():
-        if value is not None and value is not False and name not in allowed:
+    for name in _OF_TASKS:
+        value = getattr(parameters, name)
+        asks_nothing = value is None or (value is False and name in ("raw_scores", "truncate"))
+        if not asks_nothing and name not in allowed:
             raise InvalidRequestError(f"the parameter {name} does not apply to this model and kind of input")
-    return Options(**given)
+    return Options(**{field.name: getattr(parameters, field.name) for field in fields(Options)})

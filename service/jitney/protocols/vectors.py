@@ -40,11 +40,6 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class _Options(Options):
-    normalize: bool | None = None
-
-
-@dataclass(frozen=True)
 class Embedding:
     request: Request
     tokens: int
@@ -62,7 +57,7 @@ class VectorReader:
 
     def read(self, given: msgspec.Raw, key: str, wanted: Wanted, headers: Headers) -> Embedding:
         """`given` is the body's value for `key`: a text or its token ids, or a list of either."""
-        options = _Options(dimensions=wanted.dimensions, normalize=wanted.normalize)
+        options = Options(dimensions=wanted.dimensions, normalize=wanted.normalize)
         self._head.check(options)
         items = [given] if _starts_one_item(given) else read_items(given, key, self._settings.max_instances)
         if not items:

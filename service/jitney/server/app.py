@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from jitney import __version__
-from jitney.http import oip_routes, repository_routes, task_routes
+from jitney.http import oip_routes, repository_routes, task_routes, text_routes
 from jitney.http.calls import as_response
 from jitney.http.guard import Guard
 from jitney.http.openapi import complete_document
@@ -59,6 +59,7 @@ def build_app(service: Service) -> FastAPI:
     oip_routes.add_routes(app.router, service)
     repository_routes.add_routes(app.router, service)
     task_routes.add_routes(app.router, service)
+    text_routes.add_routes(app.router, service)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

@@ -25,6 +25,7 @@ class Options:
     score_threshold: float | None = None
     raw_scores: bool = False
     dimensions: int | None = None
+    normalize: bool | None = None
 
 
 class Head(Protocol):
@@ -96,12 +97,12 @@ class Embedder:
     def check(self, options: Options) -> None:
         if (options.dimensions or 0) > self.size:
             raise InvalidRequestError(f"dimensions is {options.dimensions}, and the model's vectors have {self.size}")
-        if getattr(options, "normalize", None) is False and self.is_normalized:
+        if options.normalize is False and self.is_normalized:
             raise InvalidRequestError("normalize is false, and the model's own graph normalises; leave it out")
 
     def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> Array:
         whole: Array = outputs[self.output][0].astype(np.float32)
-        vector, asked = whole[: options.dimensions or self.kept], getattr(options, "normalize", None)
+        vector, asked = whole[: options.dimensions or self.kept], options.normalize
         if asked is False or not (asked or self.normalizes or self.is_normalized):
             return vector
         measured = whole if self.is_cut_last and not (asked or options.dimensions) else vector
@@ -117,6 +118,7 @@ class Reranker:
     output: str
     activation: str
     is_probability: bool = False  # already, as the graph gives it
+    label: str = "LABEL_0"  # of its score
 
     def check(self, options: Options) -> None:
         """Raw scores can always be given."""
