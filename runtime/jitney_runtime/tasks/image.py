@@ -47,6 +47,10 @@ def _gives_vectors(context: Context) -> bool:
     outputs, rows = context.signature.outputs.keys(), _rows(context)
     if _is_a_pair(context):
         return True
+    # With these settings a model answers with all of its outputs, and its callers rely on that.
+    has_settings = context.config.image or context.settings("preprocessor_config.json")
+    if has_settings and (len(outputs) > 1 or not rows) and not context.architecture_is("Classification"):
+        return False
     # Any other output, such as scores or a mask, would be what the model is for.
     if outputs <= {*VECTORS, TOKENS} and (rows or _model_type(context) in _DINO):
         return True

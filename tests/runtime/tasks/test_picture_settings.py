@@ -79,6 +79,15 @@ def server(tmp_path_factory):
     with_files(folder / "features", colour_classifier(), about=timm | {"num_classes": 0})
     for name in ("image_embeds", "pooler_output"):
         with_files(folder / name, pooled(name), **processor("ViT", size=16))
+    backbone = graph(
+        """(float[N, 3, 16, 16] x) => (float[N, 3, 16] last_hidden_state, float[N, 3] pooler_output) {
+            last_hidden_state = ReduceMax<keepdims = 0>(x, last)
+            pooler_output = ReduceMax<keepdims = 0>(last_hidden_state, last)
+        }""",
+        last=[-1],
+    )
+    with_files(folder / "backbone", backbone, **processor("ViT", size=16))
+    with_files(folder / "backbone-embeds", backbone, {"task": "embed-image"}, **processor("ViT", size=16))
     with_files(folder / "detr", detr([[9.0, 0]] * 2), about={"id2label": {"0": "cat"}})
     with_files(folder / "suppressed", detr([[9.0, 0]] * 2), {"detection": {"iou_threshold": 0.5}}, labels=["cat"])
     with_files(folder / "rt-detr", detr([[9.0, 8], [7, -9]]), about={"model_type": "rt_detr"})
@@ -117,9 +126,15 @@ def test_timms_labels(server):
     assert [each["label"] for each in server.predict("labelled", ORANGE).predictions[0]] == ["red", "1", "blue"]
 
 
-@pytest.mark.parametrize("name", ["features", "image_embeds", "pooler_output"])
+@pytest.mark.parametrize("name", ["features", "image_embeds", "pooler_output", "backbone-embeds"])
 def test_features_are_a_vector(server, name):
     assert server.predict(name, ORANGE).predictions == [pytest.approx(HALVES, abs=1e-3)]
+
+
+def test_a_backbone_answers_with_all_of_its_outputs(server):
+    (found,) = server.predict("backbone", ORANGE).predictions
+    assert np.shape(found["last_hidden_state"]) == (3, 16)
+    assert found["pooler_output"] == pytest.approx(HALVES, abs=1e-3)
 
 
 def test_detr_suppresses_nothing_unless_it_is_asked_to(server):

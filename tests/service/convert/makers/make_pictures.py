@@ -140,6 +140,8 @@ resnet = T.ResNetModel(T.ResNetConfig(**backbone))
 save(
     "resnet", resnet, T.ConvNextImageProcessor(size=32), ["last_hidden_state", "pooler_output"], vector("pooler_output")
 )
+for name in ("dinov2", "dinov2-tokens", "resnet"):
+    write(FOLDER / "models" / name / "model.yaml", {"task": "embed-image"})
 
 BOTH = T.CLIPConfig(
     text_config={"vocab_size": 9, "bos_token_id": 0, "eos_token_id": 1, **TINY}, vision_config=PATCHES, projection_dim=8
