@@ -13,6 +13,8 @@ REQUIREMENTS = {
     "mosec": ["mosec==0.9.8", "numpy==2.4.6", "orjson==3.13.0"],
     "triton": ["nvidia-pytriton==0.7.0", "numpy==1.26.4"],
     "mlserver": ["mlserver==1.7.1", "mlserver-sklearn==1.7.1", "scikit-learn==1.9.1", "pandas==2.3.3"],
+    "fastembed": ["fastembed==0.10.0"],
+    "infinity": ["infinity-emb[server,optimum]==0.0.78", "optimum==2.1.0", "transformers==4.57.6", "torch==2.13.0"],
 }
 
 

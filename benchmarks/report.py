@@ -53,7 +53,9 @@ def _tables(results: dict[str, Result]) -> list[Table]:
             note = "; ".join(filter(None, [figure.errors, figure.flaw, figure.note]))
             figures.add_row(work, name, f"{number(figure.median)} {figure.unit}", spread, ratio, note)
         for each in result.targets:
-            targets.add_row(work, each.name, number(each.value), f"{each.relation} {each.bound}", each.verdict)
+            # Three digits would not show on which side of such a bound a cosine is.
+            value = f"{each.value:.4f}" if 0.99 <= each.bound < 1 else number(each.value)
+            targets.add_row(work, each.name, value, f"{each.relation} {each.bound}", each.verdict)
     return [table for table in (figures, targets) if table.row_count]
 
 

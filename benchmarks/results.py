@@ -10,7 +10,7 @@ from jitney.bench.tally import BUSY_SHARE
 
 Relation = Literal[">=", "<=", "<"]
 RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
-PEERS = ("mosec", "triton", "fastapi", "mlserver")
+PEERS = ("mosec", "triton", "fastapi", "mlserver", "fastembed", "infinity")
 
 
 @dataclass(frozen=True)

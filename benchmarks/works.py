@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks import scaling, servers, tables, workloads
+from benchmarks import embedding, scaling, servers, tables, workloads
 from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
 from benchmarks.many_models import many_models
@@ -102,6 +102,7 @@ WORKS = {
     "small-mlp": Work(small_mlp, SERVERS_ONLY),
     "wide-mlp": Work(wide_mlp, (*SERVERS_ONLY, "bare")),
     "minilm": Work(minilm, (*SERVERS_ONLY, "bare")),
+    "minilm-text": Work(embedding.minilm_text, ("jitney", "fastembed", "infinity")),
     "resnet50": Work(resnet50, ("jitney", "triton", "bare")),  # the other peers have no binary tensors
     "large-json": Work(large_json, SERVERS_ONLY),
     "one-client": Work(one_client, SERVERS_ONLY),
