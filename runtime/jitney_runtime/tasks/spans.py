@@ -39,6 +39,8 @@ def open_answer(context: Context) -> Draft:
     usual_side = "left" if context.settings("config.json").get("model_type") == "xlnet" else "right"
     is_question_first = context.settings("tokenizer_config.json").get("padding_side", usual_side) == "right"
     how = f"answers from {start} and {end}, in windows of {min(cutter.reader.max_length, USUAL_WINDOW)} tokens"
+    # A long context is neither cut nor refused.
+    details[0] = details[0].partition("; ")[0]
     return Draft(AnswerFinder(cutter, (start, end), class_id, is_question_first), None, [*details, how])
 
 

@@ -27,7 +27,7 @@ Overlap = Annotated[int, Meta(ge=0, description="Tokens that two windows share."
 # A row's windows, and what makes its answer of their outputs.
 Row = tuple[list[Window], Callable[[Sequence[Tensors]], Any]]
 
-_starts_text = re.compile(rb'(\[[ \t\r\n]*+){0,2}"').match
+_starts_text = re.compile(rb'(\{[ \t\r\n]*+"[^"]*+"[ \t\r\n]*+:[ \t\r\n]*+)?(\[[ \t\r\n]*+){0,2}"').match
 _names_question = re.compile(rb'"(question|context)"[ \t\r\n]*+:').search
 _QUESTION = '{"question": ..., "context": ...}'
 
@@ -96,6 +96,9 @@ class SpanRows:
     def _tagged(
         self, finder: EntityFinder, rows: msgspec.Raw, key: str, given: dict[str, Any], allowance: Allowance
     ) -> list[Row]:
+        if key != "instances" and opens_with(rows, b"{"):
+            columns = read_part(rows, Annotated[dict[str, msgspec.Raw], Meta(max_length=1)], "one column of texts")
+            (rows,) = columns.values()
         ignored = given.get("ignore_labels", EntityOptions.ignore_labels)
         # A query string has no lists.
         labels = frozenset(map(str.strip, ignored.split(",")) if isinstance(ignored, str) else ignored)

@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 import numpy as np
-import orjson
 from msgspec import Meta, Struct
 
 from jitney.protocols.items import JsonExchange, each_item, head_answers, text_reader, text_task
@@ -25,11 +24,11 @@ from jitney_runtime.core.errors import InvalidRequestError, TooLargeError
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.tasks.heads import Activation, Classifier, Options, Reranker
 from jitney_runtime.core.tasks.texts import Text
-from jitney_runtime.core.tasks.windows import ask_for_room, encode
+from jitney_runtime.core.tasks.windows import ENCODED_BYTES, MAX_CHARACTERS, ask_for_room, encode
 
 # The reply has a record for each token, and there may be a token for each byte.
 MAX_TOKENIZED_BYTES = 2**21
-RECORD_BYTES = 80
+RECORD_BYTES = 240  # with the copies made in joining them
 
 _TEXT = {"type": "string"}
 _TEXTS = {"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}
@@ -160,7 +159,7 @@ class TokenizeDecoder:
         texts = each_item(items, lambda item: read_part(item, str, "a text"))
         if (nbytes := sum(len(prompt.encode()) + len(text.encode()) for text in texts)) > MAX_TOKENIZED_BYTES:
             raise TooLargeError(f"the texts have {nbytes} bytes, and the limit is {MAX_TOKENIZED_BYTES}")
-        ask_for_room(RECORD_BYTES * nbytes)
+        ask_for_room(RECORD_BYTES * nbytes + ENCODED_BYTES * min(max(map(len, texts)), MAX_CHARACTERS))
         written = each_item(texts, lambda text: self._written(prompt + text, envelope.add_special_tokens))
         return _Written(b"[%b]" % b",".join(written), Request((), for_task=True))
 
@@ -176,7 +175,8 @@ class TokenizeDecoder:
             piece = self._reader.tokenizer.id_to_token(token) if is_special else text[start:stop]
             first, last = (None, None) if is_special else (places[start], places[stop])
             record = {"id": token, "text": piece, "special": bool(is_special), "start": first, "stop": last}
-            records.append(orjson.dumps(record))
+            # orjson would keep kilobytes for each.
+            records.append(msgspec.json.encode(record))
         return b"[%b]" % b",".join(records)
 
 

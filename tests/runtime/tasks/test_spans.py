@@ -44,6 +44,8 @@ def test_entities_have_offsets_in_characters(server):
         {"entity_group": "BIRD", "score": pytest.approx(FIVE), "word": "bird", "start": 18, "end": 22},
     ]
     assert none == []
+    for column in ("bird", ["bird"], {"text": ["bird"]}):
+        assert places(server.predict("tags", {"inputs": column}).json()["outputs"][0]) == [("BIRD", 0, 4)]
 
 
 def test_parameters_come_in_the_query_too(server):
