@@ -3,6 +3,7 @@
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.tasks.answers import USUAL_WINDOW, AnswerFinder
 from jitney_runtime.core.tasks.entities import EntityFinder
+from jitney_runtime.core.tasks.heads import Labels
 from jitney_runtime.core.tasks.windows import Cutter
 from jitney_runtime.tasks.context import Context, Draft
 from jitney_runtime.tasks.scores import find_labels, is_activated
@@ -22,7 +23,11 @@ def open_entities(context: Context) -> Draft:
     cutter, details = _open_cutter(context)
     output = context.choose_output(context.float_outputs(3), ("logits",), "scores for each token").name
     scores = context.examined.try_once()[output][0, 0]
-    labels = find_labels(context).checked(scores.size)
+    labels = find_labels(context)
+    if not labels.names and context.architecture_is("ForTokenClassification"):
+        # Transformers does not save the names that it would make up.
+        labels = Labels([f"LABEL_{number}" for number in range(scores.size)], "their numbers")
+    labels = labels.checked(scores.size)
     needs_softmax = not is_activated(context, output)
     unknown_id = _special_id(context, cutter, "unk_token", ("[UNK]", "<unk>"))
     how = f"scores: {output}, activation {'softmax' if needs_softmax else 'none'}"

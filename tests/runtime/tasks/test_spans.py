@@ -17,6 +17,7 @@ ASKED = {"question": "what is jitney", "context": "🚕 a good Shared  taxi"}
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spans")
     save_tagger(folder / "tags"), save_answerer(folder / "asks")
+    save_tagger(folder / "plain", about={"architectures": ["BertForTokenClassification"]})
     save_tagger(folder / "unnamed", about={})
     save_tagger(folder / "named", {"task": "entities", "text": {"truncate": True}}, about={})
     with serving(folder, "--max-instances", 50) as running:
@@ -46,6 +47,10 @@ def test_entities_have_offsets_in_characters(server):
     assert none == []
     for column in ("bird", ["bird"], {"text": ["bird"]}):
         assert places(server.predict("tags", {"inputs": column}).json()["outputs"][0]) == [("BIRD", 0, 4)]
+
+
+def test_labels_that_were_never_saved_are_transformers_own(server):
+    assert places(server.predict("plain", ["bird"]).predictions[0]) == [("LABEL_3", 0, 4)]
 
 
 def test_parameters_come_in_the_query_too(server):
