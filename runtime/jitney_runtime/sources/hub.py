@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from jitney_runtime.core.errors import LoadError, LoadLaterError, quote, quote_all, shorten
 from jitney_runtime.sources.foreign import convert_line
 from jitney_runtime.sources.source import (
+    SENTENCE_FILES,
     SETTINGS_FILES,
     SIDE_FILES,
     NamedFiles,
@@ -27,6 +28,9 @@ from jitney_runtime.sources.source import (
 USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
 # A hub that takes longer than this to answer is passed over for the cache.
 PROMPT_SECONDS = 3
+# A cache that an earlier release filled lacks these, and must still serve with no hub.
+_FETCHED_LATER = ["processor_config.json", "chat_template.jinja", *SENTENCE_FILES[1:]]
+_ALWAYS_FETCHED = [name for name in SIDE_FILES if name not in _FETCHED_LATER]
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +132,7 @@ def _gather(
     address: str, fetch: Callable[[list[str]], Path], files: list[str] | None, named_files: NamedFiles
 ) -> tuple[Path, Path]:
     """`files` are the repository's. Where they are not known, the cache's stand for them."""
-    named = parse(address).file
+    named, has_hub = parse(address).file, files is not None
     for file in [named] if named else USUAL_PLACES:
         if file in files if files is not None else (fetch([glob.escape(file)]) / file).is_file():
             break
@@ -140,7 +144,9 @@ def _gather(
     # As on disk, the side files are beside the model, but above onnx/ and above the folder of a version.
     own = PurePosixPath(file).parent
     homes = [own, own.parent] if own.name == "onnx" or (is_version(own.name) and not named) else [own]
-    root = fetch([glob.escape(file), *(pattern for home in homes for pattern in _side_patterns(home))])
+    usual = [pattern for home in homes for pattern in _side_patterns(home, _ALWAYS_FETCHED)]
+    later = [pattern for home in homes for pattern in _side_patterns(home, _FETCHED_LATER)]
+    root = fetch([glob.escape(file), *usual, *(later if has_hub else ())])
     folder, path = root / homes[-1], root / file
     if own.name != "1" and _has_side_files(root / own) and not (folder / "config.json").is_file():
         folder = root / own
@@ -148,13 +154,14 @@ def _gather(
     names = [each.parent.relative_to(root) / name for each in naming for name in named_files(each.name, each)]
     if names:
         fetch([glob.escape(name.as_posix()) for name in names])
-    if of_steps := module_files("modules.json", folder / "modules.json"):
+    # In the cache alone, a step's missing file is left to the load, which then names it.
+    if has_hub and (of_steps := module_files("modules.json", folder / "modules.json")):
         fetch([glob.escape((folder.relative_to(root) / name).as_posix()) for name in of_steps])
     return folder, path
 
 
-def _side_patterns(home: PurePosixPath) -> list[str]:
-    any_case = [re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", name) for name in SIDE_FILES]
+def _side_patterns(home: PurePosixPath, names: list[str]) -> list[str]:
+    any_case = [re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", name) for name in names]
     return [
         str(PurePosixPath(glob.escape(str(home)), each)) for each in [*any_case, "samples/*.[nN][pP][zZ]", "warmup/*"]
     ]

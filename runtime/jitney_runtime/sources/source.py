@@ -36,7 +36,7 @@ SIDE_FILES = (
 SIDE_FOLDERS = ("1_Pooling", "samples", "warmup")
 _MODULE_FILES = {
     "Transformer": ("tokenizer.json", "tokenizer_config.json", *SENTENCE_FILES),
-    **dict.fromkeys(("Dense", "LayerNorm"), ("model.safetensors", "pytorch_model.bin")),
+    **dict.fromkeys(("Dense", "LayerNorm"), ("model.safetensors",)),
 }
 
 # Is given a file's name and where it is, and gives the files that it names, such as weights, relative to itself.
@@ -79,6 +79,8 @@ class Source:
     def read_json(self, name: str) -> Any:
         """A JSON file that describes the model, or None if there is none."""
         path = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+        if path is None and name in SIDE_FILES:
+            path = self.side_file(name)  # in another case
         try:
             return path and json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
@@ -100,7 +102,7 @@ class Source:
 
 def module_files(name: str, path: Path) -> list[str]:
     """If `path` holds a modules.json: the files that its steps may have, in their own folders."""
-    if name != "modules.json":
+    if name.lower() != "modules.json":
         return []
     names = []
     # If it cannot be read it names nothing, and its load will say why.

@@ -15,6 +15,7 @@ from jitney.convert.exporting import export
 from jitney.convert.origins import find_model
 from jitney.convert.side_files import add_side_files
 from jitney.convert.table_comparison import compare_table
+from jitney.convert.task_comparison import compare_task, should_embed_pictures
 from jitney_runtime.config.options import Options
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, quote_all
@@ -42,8 +43,9 @@ def convert_model(
             export(model, workspace, examples, packages, say)
             add_side_files(model, workspace / "model", say)
             say("Loading the result, and comparing its answers with the source's.")
-            with contextlib.closing(_load(workspace / "model")) as engine:
+            with contextlib.closing(_load_with_task(workspace)) as engine:
                 summary = _summary(engine, _compare(engine, workspace))
+                summary += compare_task(engine, workspace / "answers.json")
             _check_destination(destination)
             destination.parent.mkdir(parents=True, exist_ok=True)
             # Atomic, and it fails on a file or a folder with anything in it, should one have just appeared.
@@ -72,6 +74,16 @@ def _workspace_beside(destination: Path) -> Iterator[Path]:
         yield Path(name)
 
 
+def _load_with_task(workspace: Path) -> Engine:
+    folder = workspace / "model"
+    engine = _load(folder)
+    if not should_embed_pictures(engine, workspace / "answers.json"):
+        return engine
+    engine.close()
+    (folder / "model.yaml").write_text("task: embed-image\n")
+    return _load(folder)
+
+
 def _load(folder: Path) -> Engine:
     try:
         return load(find_sources([folder])[0], Options(device="cpu"))
@@ -94,6 +106,10 @@ def _summary(engine: Engine, comparison: Comparison) -> list[str]:
         *_describe_table(description.table),
         *([f"task {description.task.name}: {'; '.join(description.task.details)}"] if description.task else []),
         f"batching {description.verdict}: {description.reason}",
+        *(
+            f"unknown in {file}, so not applied: {', '.join(names)}"
+            for file, names in description.unknown_fields.items()
+        ),
         *description.notes,
         str(comparison),
     ]

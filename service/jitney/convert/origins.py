@@ -1,6 +1,8 @@
 """Finds the model that SOURCE names, and refuses what no converter could read before one is installed."""
 
+import glob
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from jitney.convert import ConvertError
 from jitney_runtime.core.errors import quote_all, shorten
 from jitney_runtime.sources import hub
 from jitney_runtime.sources.foreign import Foreign, Format, find_foreign, sibling
-from jitney_runtime.sources.source import SIDE_FILES
+from jitney_runtime.sources.source import SIDE_FILES, module_files
 
 READABLE = (
     "a Paddle inference model, a Keras .keras or .h5 file, a scikit-learn model in a pickle or a .skops file, "
@@ -88,12 +90,14 @@ def _download(address: str) -> Foreign:
     where = hub.parse(address)
     if where.file:
         raise ConvertError(f"{address} is ONNX already; serve it as it is")
+    fetch = partial(huggingface_hub.snapshot_download, where.repository, revision=where.revision)
     for weights in _WEIGHTS:
         patterns = [*SIDE_FILES, *_TOKENIZER_FILES, *weights]
         try:
-            folder = huggingface_hub.snapshot_download(
-                where.repository, revision=where.revision, allow_patterns=patterns
-            )
+            folder = fetch(allow_patterns=patterns)
+            if of_steps := module_files("modules.json", Path(folder, "modules.json")):
+                pickled = [name.replace("model.safetensors", "pytorch_model.bin") for name in of_steps]
+                fetch(allow_patterns=[*map(glob.escape, {*of_steps, *pickled})])
         except Exception as error:  # its errors come from several HTTP libraries, with no common base
             raise ConvertError(f"cannot download {address}: {shorten(' '.join(str(error).split()), 500)}") from error
         if Path(folder).is_dir() and (model := Foreign(Format.TRANSFORMERS, Path(folder))) in find_foreign(model.path):

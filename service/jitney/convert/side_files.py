@@ -9,7 +9,7 @@ import yaml
 from jitney.convert import paddle_settings
 from jitney.convert.exporters.job import write_labels
 from jitney_runtime.sources.foreign import Foreign, Format, sibling
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES
+from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, module_files
 
 # Never settings: other tools have a model.yaml too, and a device or a precision would spoil the comparison.
 _OF_TRANSFORMERS = tuple(name for name in SIDE_FILES if name not in SETTINGS_FILES)
@@ -29,11 +29,12 @@ def add_side_files(model: Foreign, folder: Path, say: Callable[[str], None]) -> 
         return
     is_transformers = model.format is Format.TRANSFORMERS
     by_lower_case = {entry.name.lower(): entry for entry in model.folder.iterdir()}
-    for name in _OF_TRANSFORMERS if is_transformers else _OF_ANY_MODEL:
+    of_steps = module_files("modules.json", model.folder / "modules.json")
+    for name in (*_OF_TRANSFORMERS, *of_steps) if is_transformers else _OF_ANY_MODEL:
         # Transformers may rebuild a tokenizer as it loads it, and the exporter has saved the one that it would use.
         is_rebuilt = is_transformers and name == "tokenizer.json" and (folder / name).exists()
         if (file := by_lower_case.get(name, model.folder / name)).is_file() and not is_rebuilt:
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / name)
     # Many tools have a config.json. Only timm's says how an exported model takes pictures.
     if (file := model.folder / "config.json").is_file() and b'"pretrained_cfg"' in file.read_bytes():

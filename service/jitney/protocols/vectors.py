@@ -28,6 +28,10 @@ _starts_one_item = re.compile(rb'"|\[[ \t\r\n]*+[-0-9]').match
 log = logging.getLogger(__name__)
 
 
+class ForOpenAiSdkError(InvalidRequestError):
+    """Its reply is in OpenAI's form, {"error": {"message": ...}}, since that SDK's exceptions show no other."""
+
+
 @dataclass(frozen=True)
 class Wanted:
     """Each None leaves it to the model's settings."""
@@ -63,22 +67,25 @@ class VectorReader:
         if not items:
             raise InvalidRequestError(f"{key} is an empty list")
         if opens_with(items[0], b"["):
-            tokens = self._from_ids(each_item(items, _token_ids), wanted, _is_from_openai_sdk(headers))
+            tokens = self._from_ids(each_item(items, _token_ids), wanted, headers)
         else:
             texts = each_item(items, lambda item: read_part(item, str, "a text"))
             tokens = self.reader.tokenize(texts, wanted.truncate, wanted.truncation_direction, wanted.prompt_name)
         request = Request(each_item(tokens, self.reader.tensors), for_task=True)
         return Embedding(request, sum(len(each.ids) for each in tokens), self._head, options)
 
-    def _from_ids(self, given: list[Tokens], wanted: Wanted, is_from_openai_sdk: bool) -> list[Tokens]:
+    def _from_ids(self, given: list[Tokens], wanted: Wanted, headers: Headers) -> list[Tokens]:
         if self.reader.prompt(wanted.prompt_name) and wanted.prompt_name is not None:
             raise InvalidRequestError(
                 f"prompt_name cannot apply to token ids, which are used as they are; {_SEND_TEXT}"
             )
+        # Libraries that wrap the SDK may replace its User-Agent, but leave its generator's own headers.
+        is_sdk_itself = b"x-stainless-lang" in headers
+        is_checked = is_sdk_itself or b"openai" in headers.get(b"user-agent", b"").lower()
         found = []
         for position, tokens in enumerate(given):
-            if is_from_openai_sdk and (foreign := self.reader.foreign_id(tokens.ids[:MOST_IDS_CHECKED])) is not None:
-                raise InvalidRequestError(
+            if is_checked and (foreign := self.reader.foreign_id(tokens.ids[:MOST_IDS_CHECKED])) is not None:
+                raise (ForOpenAiSdkError if is_sdk_itself else InvalidRequestError)(
                     f"item {position} has the token id {foreign}, which this model's tokenizer never makes, "
                     f"so the ids are probably OpenAI's; {_SEND_TEXT}"
                 )
@@ -96,11 +103,6 @@ def _warn_once(model: str, version: str) -> None:
         f"token ids came without the model's special tokens, so they may be another tokenizer's; {_SEND_TEXT}",
         extra={"model": model, "version": version},
     )
-
-
-def _is_from_openai_sdk(headers: Headers) -> bool:
-    """Libraries that wrap it may replace its User-Agent, but leave its generator's own headers."""
-    return b"openai" in headers.get(b"user-agent", b"").lower() or b"x-stainless-lang" in headers
 
 
 def _token_ids(item: msgspec.Raw) -> Tokens:

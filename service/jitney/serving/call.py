@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jitney.protocols import compression
 from jitney.protocols.oip import OipDecoder
+from jitney.protocols.vectors import ForOpenAiSdkError
 from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
 from jitney.serving import sizes
 from jitney.serving.budget import LITTLE_BYTES, Holding
@@ -159,7 +160,7 @@ class Call:
             status, outcome, _ = classify(error)
             self._fail(status, outcome, error)
             self.error = _without_frames(error)
-            respond(error_reply(status, message_of(error)))
+            respond(error_reply(status, message_of(error), isinstance(error, ForOpenAiSdkError)))
 
     def abandon(self) -> None:
         """The caller has gone, or has its reply. Work that has not started is dropped."""

@@ -68,6 +68,7 @@ def message_of(error: Exception) -> str:
 
 
 @lru_cache(maxsize=64)
-def error_reply(status: int, message: str) -> Reply:
-    body = orjson.dumps({"error": message.encode(errors="replace").decode()})
+def error_reply(status: int, message: str, is_nested: bool = False) -> Reply:
+    text = message.encode(errors="replace").decode()
+    body = orjson.dumps({"error": {"message": text} if is_nested else text})
     return Reply(status, body, (JSON_TYPE, *_HEADERS.get(status, ())))

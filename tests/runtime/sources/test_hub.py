@@ -84,6 +84,10 @@ def held(folder):
 @pytest.mark.parametrize(("home", "file"), [("a/", "model.onnx"), ("a[1]/", "onnx/model.onnx"), ("", "net.onnx")])
 def test_a_file_comes_with_its_own_folders_side_files_and_what_they_name(stand_in, download, home, file):
     wanted = dict.fromkeys(["config.json", "1_Pooling/config.json", "Labels.txt", "names/y.txt", "warmup/x"], b"{}")
+    wanted |= dict.fromkeys(
+        ["p[1]/config.json", "d/e/model.safetensors", "processor_config.json", "sentence_xlnet_config.json"], b"{}"
+    )
+    wanted |= {"modules.json": b'[{"type": "a.Pooling", "path": "p[1]"}, {"type": "a.Dense", "path": "d/e"}]'}
     wanted |= {file: plus(1).SerializeToString(), "config.pbtxt": b'output { label_filename: "names/y.txt" }'}
     stand_in.files.update({"labels.txt": b"the root's"} if home else {})
     stand_in.files.update({home + name: data for name, data in (wanted | {"other.onnx": b"x"}).items()})
@@ -97,6 +101,14 @@ def test_a_warm_cache_serves_whatever_the_hub_does(stand_in, download, monkeypat
     warm = download()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", fault == "off")
     stand_in.faults[""] = fault
+    assert download() == warm
+
+
+def test_a_cache_from_a_release_that_fetched_fewer_files_serves_offline(stand_in, download, monkeypatch):
+    stand_in.files.update({"net.onnx": plus(1).SerializeToString(), "chat_template.jinja": b"a"})
+    warm = download()
+    (warm[0] / "chat_template.jinja").unlink()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert download() == warm
 
 

@@ -52,7 +52,9 @@ def held(folder):
 def test_a_file_comes_with_all_that_it_would_use_on_disk(store, copy_of, tmp_path, inner, home):
     wanted = {inner + name: data for name, data in with_weights(1, tmp_path, "model.onnx").items()}
     sides = ["config.json", "1_Pooling/config.json", "Labels.txt", "names/y.txt", "warmup/x", "samples/1.npz"]
+    sides += ["p[1]/config.json", "d/e/model.safetensors", "processor_config.json", "sentence_xlnet_config.json"]
     wanted |= {home + name: b"{}" for name in sides}
+    wanted |= {home + "modules.json": b'[{"type": "a.Pooling", "path": "p[1]"}, {"type": "a.Dense", "path": "d/e"}]'}
     wanted[home + "config.pbtxt"] = b'output { label_filename: "names/y.txt" }'
     store.objects.update({f"e/{name}": data for name, data in wanted.items()})
     store.objects.update({f"e/{inner}other.onnx": b"x", "e/logs/1.txt": b"x"})

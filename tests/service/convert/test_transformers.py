@@ -21,7 +21,7 @@ def test_a_text_classifier_saved_on_windows_keeps_its_tokenizer_and_labels(saved
     source = shutil.copytree(saved / "sentiment", tmp_path / "source")
     for file in source.glob("*.json"):
         file.write_bytes(codecs.BOM_UTF8 + file.read_bytes().replace(b"\n", b"\r\n"))
-    convert(source, tmp_path / "sentiment")
+    assert "matches Transformers to" in convert(source, tmp_path / "sentiment").stdout
     inputs, (logits,) = saved_answers(saved, "sentiment")
     with serving_same_answers(tmp_path / "sentiment", inputs, [logits]) as server:
         (classes,) = server.predict("sentiment", ["A good ride"], query="?raw_scores=true").predictions
@@ -44,7 +44,10 @@ def test_missing_weights_are_not_made_up(saved, tmp_path):
 
 
 def test_an_embedder_from_the_hub_matches_its_published_export(uv_settings, tmp_path):
-    convert("hf://sentence-transformers/all-MiniLM-L6-v2", tmp_path / "ours")
+    assert (
+        "matches Sentence Transformers"
+        in convert("hf://sentence-transformers/all-MiniLM-L6-v2", tmp_path / "ours").stdout
+    )
     texts = ["A jitney is a shared taxi.", "Ça va?", "It leaves when a driver is free, with whoever is waiting. " * 9]
     with serving(tmp_path / "ours", "hf://Xenova/all-MiniLM-L6-v2") as server:
         ours, theirs = (server.predict(name, texts).predictions for name in ("ours", "all-MiniLM-L6-v2"))

@@ -1,18 +1,21 @@
 """Transformers folders, through torch.onnx. Code that comes with a model is never run."""
 
 import codecs
+import contextlib
 import inspect
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 
+from . import library_answers
 from .job import Job, run
+from .library_answers import read_json
 from .samples import Array, Input, Refusal, Trial
 
 INT64, FP32 = np.dtype("int64"), np.dtype("float32")
@@ -41,10 +44,13 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 def export(job: Job) -> None:
     job = replace(job, source=_without_byte_order_marks(job))
     model, lacks_pooler = _load(job)
+    tokenizer = processor = None
     if model.main_input_name == "input_ids":
-        inputs = _text_inputs(job, model)
+        tokenizer = _tokenizer(job)
+        inputs = _text_inputs(model, tokenizer)
     elif model.main_input_name == "pixel_values" and not model.config.is_encoder_decoder:
-        inputs = [_picture_input(job, model.config)]
+        processor = _processor(job)
+        inputs = [_picture_input(job, model.config, processor)]
     else:
         raise Refusal(
             f"{type(model).__name__} is not a model of text or of pictures alone; "
@@ -58,6 +64,7 @@ def export(job: Job) -> None:
 
     with torch.no_grad():
         cases = job.record(inputs, answer)
+        library_answers.record(job.source, job.workspace, model, tokenizer, processor)
         # The exporter takes a size of 1 for a constant.
         example = list(map(torch.from_numpy, next(case for case in cases if len(case[0]) > 1)))
         program = torch.onnx.export(
@@ -69,6 +76,19 @@ def export(job: Job) -> None:
             verbose=False,
         )
     program.save(job.onnx_file)
+    _unpickle_steps(job)
+
+
+def _unpickle_steps(job: Job) -> None:
+    """Older Dense steps have their weights only in torch's format, which the server cannot read."""
+    for step in read_json(job.source / "modules.json"):
+        folder = Path(step.get("path", ""))
+        pickled, plain = job.source / folder / "pytorch_model.bin", folder / "model.safetensors"
+        is_inside = folder.parts and not folder.is_absolute() and ".." not in folder.parts
+        if is_inside and pickled.is_file() and not (job.source / plain).is_file():
+            weights = torch.load(pickled, map_location="cpu", weights_only=True)
+            (job.folder / folder).mkdir(parents=True, exist_ok=True)
+            safetensors.torch.save_file({name: each.contiguous() for name, each in weights.items()}, job.folder / plain)
 
 
 def _without_byte_order_marks(job: Job) -> Path:
@@ -87,8 +107,11 @@ def _load(job: Job) -> tuple[Any, bool]:
     """The model, and whether its files lack the weights of its pooler, as an embedder's often do."""
     config = transformers.AutoConfig.from_pretrained(job.source, trust_remote_code=False)
     config.use_cache, config.return_dict = False, True
-    is_embedder = (job.source / "1_Pooling" / "config.json").is_file()
+    is_pooled = any(step["type"].endswith(".Pooling") for step in read_json(job.source / "modules.json"))
+    is_embedder = is_pooled or (job.source / "1_Pooling" / "config.json").is_file()
     name = "AutoModel" if is_embedder or not config.architectures else config.architectures[0]
+    if is_embedder and config.model_type in ("t5", "mt5", "umt5"):
+        name = "AutoModelForTextEncoding"
     if not hasattr(transformers, name):
         raise Refusal(f"Transformers {transformers.__version__} has no {name}, and a model's own code is never run")
     model, loading = getattr(transformers, name).from_pretrained(
@@ -101,12 +124,16 @@ def _load(job: Job) -> tuple[Any, bool]:
     return model, bool(loading["missing_keys"])
 
 
-def _text_inputs(job: Job, model: Any) -> list[Input]:
-    tokenizer = None
-    if any((job.source / name).is_file() for name in _TOKENIZER_FILES):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(job.source, trust_remote_code=False)
-        if hasattr(tokenizer, "backend_tokenizer"):
-            tokenizer.backend_tokenizer.save(str(job.folder / "tokenizer.json"))
+def _tokenizer(job: Job) -> Any:
+    if not any((job.source / name).is_file() for name in _TOKENIZER_FILES):
+        return None
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.source, trust_remote_code=False)
+    if hasattr(tokenizer, "backend_tokenizer"):
+        tokenizer.backend_tokenizer.save(str(job.folder / "tokenizer.json"))
+    return tokenizer
+
+
+def _text_inputs(model: Any, tokenizer: Any) -> list[Input]:
     accepted = inspect.signature(model.forward).parameters
     inputs = [
         Input("input_ids", INT64, (None, None), partial(_token_ids, model.config)),
@@ -142,12 +169,24 @@ def _decoder_ids(config: Any, trial: Trial) -> Array:
     return trial.random.integers(0, config.vocab_size, (trial.rows, trial.length // 3))
 
 
-def _picture_input(job: Job, config: Any) -> Input:
+def _processor(job: Job) -> Any:
+    """None if the model has none, or one that needs a package that is not here."""
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    with contextlib.suppress(OSError, ValueError, ImportError):
+        return AutoImageProcessor.from_pretrained(job.source, trust_remote_code=False)
+    return None
+
+
+def _picture_input(job: Job, config: Any, processor: Any) -> Input:
     """Of the size that its processor makes, else that it was trained on."""
-    file = job.source / "preprocessor_config.json"
-    processor = json.loads(file.read_bytes()) if file.is_file() else {}
-    crop = processor.get("crop_size") if processor.get("do_center_crop", True) else None
-    size = crop or processor.get("size") or getattr(config, "image_size", None)
+    stated = read_json(job.source / "processor_config.json").get("image_processor")
+    stated = stated or read_json(job.source / "preprocessor_config.json")
+    crop = stated.get("crop_size") if stated.get("do_center_crop", True) else None
+    size = crop or stated.get("size") or getattr(config, "image_size", None)
+    if processor and stated.get("do_resize", True):
+        made = {tuple(processor(each)["pixel_values"][0].shape[-2:]) for each in library_answers.pictures()}
+        size = made.pop() if len(made) == 1 else size
     if isinstance(size, dict) and "longest_edge" in size:
         size = None  # it keeps each picture's proportions
     elif isinstance(size, dict):
