@@ -176,7 +176,7 @@ def infinity(folder: Path, name: str, *flags: str) -> Iterator[Server]:
     port, home = free_port(), FOLDER / "infinity"
     command: Command = [
         *("env", f"--chdir={folder}", *QUIET, f"HF_HUB_CACHE={home}", f"INFINITY_HOME={home}"),
-        *(peer_python("infinity").with_name("infinity_emb"), "v2", "--model-id=.", *flags),
+        *(str(peer_python("infinity").with_name("infinity_emb")), "v2", "--model-id=.", *flags),
         *(f"--served-model-name={NAME}", "--engine=optimum", "--device=cpu", "--pooling-method=mean"),
         *(f"--host={HOST}", f"--port={port}", "--url-prefix=/v1", "--log-level=warning", "--no-model-warmup"),
     ]

@@ -1,5 +1,6 @@
 """Runs a model at rising sizes. That warms it up, and gives its costs and its batch limit."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,23 +27,27 @@ class Timing:
     rows: int
     work: int
     seconds: float
+    own_seconds: float  # without any wait for a core, which would make a good size look bad
     length: int | None = None
 
     @property
     def rate(self) -> float:
-        return self.seconds / max(self.work, 1)
+        return self.own_seconds / max(self.work, 1)
 
 
 def time_run(run: Run, collator: Collator, inputs: Tensors, rows: int, device: Device) -> Timing:
     times: list[float] = []
+    busy = math.inf
     # A GPU's first run at a size chooses its kernels, so it says nothing about the next.
     while len(times) < (1 if device.kind == "cpu" else 2) or (len(times) < 5 and sum(times) < 0.03):
-        started = time.perf_counter()
+        started, busy_before = time.perf_counter(), time.process_time()
         run(inputs)
         times.append(time.perf_counter() - started)
+        if device.kind == "cpu":
+            busy = min(busy, time.process_time() - busy_before)
         if device.kind == "cpu" and len(times) > 1 and sorted(times)[1] < 1.1 * min(times):
             break  # the best has been seen twice
-    return Timing(rows, collator.work(inputs), min(times))
+    return Timing(rows, collator.work(inputs), min(times), min(busy, *times))
 
 
 def time_size(run: Run, collator: Collator, sampler: Sampler, rows: int, length: int | None, device: Device) -> Timing:

@@ -74,7 +74,7 @@ class _Quantiser:
             self._convert(node)
         uses = self._count_uses()
         for position in reversed(range(len(self._graph.initializer))):
-            if (name := self._graph.initializer[position].name) in self._weights and not uses[name]:
+            if (name := self._graph.initializer[position].name) in self._constants and not uses[name]:
                 del self._graph.initializer[position]
         sort_nodes(self._graph)
         return len(products)

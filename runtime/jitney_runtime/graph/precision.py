@@ -13,7 +13,7 @@ from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.graph.files import Graph
 from jitney_runtime.graph.int8 import quantise_by_token
-from jitney_runtime.graph.nodes import all_nodes, attribute, constants, name_nodes, sort_nodes
+from jitney_runtime.graph.nodes import all_graphs, all_nodes, attribute, constants, name_nodes, sort_nodes
 from jitney_runtime.graph.tools import using_tools, working_copy
 
 # Sums, powers and exponentials overflow FP16's range, or lose small terms in it.
@@ -114,12 +114,11 @@ def _skip_round_trips(graph: onnx.GraphProto, own_names: set[str]) -> None:
 
 
 def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors], by_token: bool) -> tuple[onnx.ModelProto, str]:
-    from onnxruntime import quantization
-    from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
-
     done = []
     has_convolutions = any(node.op_type == "Conv" for node in model.graph.node)
     if has_convolutions and samples:
+        from onnxruntime import quantization
+
         remaining = iter(samples)
         with tempfile.TemporaryDirectory() as folder:
             quantization.quantize_static(
@@ -138,10 +137,7 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors], by_token: bool)
     _gemm_to_matmul(model.graph)
     if by_token and (count := quantise_by_token(model)):
         done.append(f"{count} matrix products, with a scale for each token")
-    scheme = DefaultWeightOnlyQuantConfig(BLOCK_SIZE, is_symmetric=True, accuracy_level=INT8_ARITHMETIC, bits=8)
-    quantizer = MatMulNBitsQuantizer(model, bits=8, algo_config=scheme)
-    quantizer.process()
-    model = quantizer.model.model
+    model = _in_blocks(model)
     if products := [node for node in all_nodes(model.graph) if node.op_type == "MatMulNBits"]:
         done.append(f"the weights of {len(products)} matrix products, in blocks of {BLOCK_SIZE}")
     needs_samples = []
@@ -150,6 +146,19 @@ def _to_int8(model: onnx.ModelProto, samples: Sequence[Tensors], by_token: bool)
     if not done:
         raise LoadError(f"precision int8: {'; '.join(needs_samples) or 'the graph has no weights to convert'}")
     return model, "; ".join(done + needs_samples)
+
+
+def _in_blocks(model: onnx.ModelProto) -> onnx.ModelProto:
+    weights = {tensor.name for graph in all_graphs(model.graph) for tensor in graph.initializer}
+    if not any(node.op_type == "MatMul" and node.input[1] in weights for node in all_nodes(model.graph)):
+        return model  # importing the tool takes 50 MB
+    from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
+
+    scheme = DefaultWeightOnlyQuantConfig(BLOCK_SIZE, is_symmetric=True, accuracy_level=INT8_ARITHMETIC, bits=8)
+    quantizer = MatMulNBitsQuantizer(model, bits=8, algo_config=scheme)
+    quantizer.process()
+    converted: onnx.ModelProto = quantizer.model.model
+    return converted
 
 
 def _gemm_to_matmul(graph: onnx.GraphProto) -> None:

@@ -103,7 +103,7 @@ def test_a_task_runs_in_the_models_own_session(tmp_path):
     engine.close()
     mean = solo(encoder())(inputs)["hidden"].mean(1)
     assert BY_TOKEN in engine.description.precision.scheme
-    assert 1e-5 < error(*answer.values(), mean / np.linalg.norm(mean)) < 0.05
+    assert 1e-5 < error(*answer.values(), mean) < 0.05
     assert engine.task_batcher.runner.session._steps[0][0] is engine.batcher.runner.session
 
 

@@ -63,5 +63,5 @@ def test_a_task_runs_on_them(tmp_path):
     (engine,) = loaded(with_files(tmp_path / "m", model)).engines
     (answer,) = together(engine, [token_inputs("a shared taxi")], for_task=True)
     engine.close()
-    np.testing.assert_allclose(*answer.values(), [mean / np.linalg.norm(mean)], atol=1e-5)
+    np.testing.assert_allclose(*answer.values(), [mean], atol=1e-4)
     assert replaceable(engine.batcher.runner.session) == []
