@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from jitney.convert.environments import find_python
+from tests.service.convert.checks import convert
 from tests.service.convert.conftest import MAKERS
 from tests.support.servers import serving
 
@@ -31,3 +32,11 @@ def test_each_kind_of_tokenizer_gives_the_pipelines_answers(uv_settings, tmp_pat
     python = find_python("transformers", ["transformers==4.57.6"])
     subprocess.run([python, MAKERS / "make_spans.py", tmp_path], check=True)
     check_calls(tmp_path)
+
+
+def test_a_converted_tagger_gives_the_answers_of_transformers_5(made, tmp_path):
+    saved = made("transformers", "transformers")
+    assert "from raw input to final answer" in convert(saved / "tagger", tmp_path / "tagger").stdout
+    with serving(tmp_path / "tagger") as server:
+        (found,) = server.predict("tagger", ["A very slow, bad ride"]).predictions
+    assert found == close_to(json.loads((saved / "entities.json").read_text()))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import torch
 import transformers
@@ -38,3 +40,10 @@ headless = transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS),
 headless.save_pretrained(FOLDER / "headless")
 headless.config.architectures = ["BertForSequenceClassification"]
 headless.config.save_pretrained(FOLDER / "headless")
+
+tokenizer.model_max_length = 512
+tokenizer.save_pretrained(FOLDER / "tagger")
+tagger = transformers.BertForTokenClassification(transformers.BertConfig(vocab_size=len(WORDS), **TINY))
+tagger.save_pretrained(FOLDER / "tagger")
+tag = transformers.pipeline("token-classification", tagger.eval(), tokenizer=tokenizer, aggregation_strategy="simple")
+(FOLDER / "entities.json").write_text(json.dumps(tag("A very slow, bad ride"), default=float))
