@@ -10,7 +10,7 @@ TOOLS := $(CURDIR)/build/tools
 PROTOS := runtime/jitney_runtime/core/protos
 DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 WORKER_TESTS := $(addprefix tests/service/,http rpc serving telemetry protocols) tests/runtime/repository \
-	$(addprefix tests/runtime/tasks/test_,text.py pictures.py sparse.py) $(addprefix tests/released/test_,http.py grpc.py)
+	$(addprefix tests/runtime/tasks/test_,text.py pictures.py sparse.py spans.py) $(addprefix tests/released/test_,http.py grpc.py)
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
