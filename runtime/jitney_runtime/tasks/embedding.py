@@ -53,7 +53,8 @@ def gives_vectors(context: Context, has_pooling: bool) -> bool:
     rows = [spec.name for spec in context.float_outputs(2)]
     if hidden_states(context) or "sentence_embedding" in context.signature.outputs:
         return True
-    if context.architecture_is("Classification") or "logits" in rows:
+    has_labels = context.config.activation or context.source.side_file("labels.txt")
+    if has_labels or context.architecture_is("Classification") or "logits" in rows:
         return False
     return any(map(_is_vector, rows)) or (len(rows) == 1 and has_pooling)
 
@@ -64,7 +65,15 @@ def open_embed(context: Context) -> Draft:
     context.findings.is_second_choice = _is_new(context, files, owners)
     if files.model.get("model_type", str) not in (None, "SentenceTransformer") and not owners.pooling:
         raise files.model.refusal("model_type", "which does not make one dense vector of a text; set text.pooling")
-    vector = open_vector(context, files, "sentence_embedding")
+    try:
+        vector = open_vector(context, files, "sentence_embedding")
+    except RefusedError as error:
+        # The graph's own vector is right for a text with no prompt.
+        if "sentence_embedding" not in context.signature.outputs or find_prompts(context, files)[1]:
+            raise
+        vector = open_vector(context, files, "sentence_embedding", takes_prompts=False)
+        vector.reader.why_no_prompts = f"they must be left out of the pooling, and {error}"
+        vector.details.append(f"prompts are refused: {vector.reader.why_no_prompts}")
     trial = vector.try_once(context)
     kept = owners.dimensions or files.model.get("truncate_dim", int)
     if owners.dimensions and owners.dimensions > trial.size:
@@ -104,12 +113,13 @@ def _is_new(context: Context, files: SentenceFiles, owners: TextConfig) -> bool:
     return not owners.pooling and stated_modes(context, stated) not in (["mean"], ["first"], ["last"])
 
 
-def open_vector(context: Context, files: SentenceFiles, result: str) -> Vector:
+def open_vector(context: Context, files: SentenceFiles, result: str, takes_prompts: bool = True) -> Vector:
     """`result` is the library's name for what its last step gives."""
     owners = context.config.text or TextConfig()
     pooling, later = _split_steps(context, files, owners)
     refuse_chat_template(context, files, is_guessed=not (pooling.fields or owners.pooling))
-    skips_prompt = pooling.get("include_prompt", bool) is False and any(find_prompts(context, files)[0].values())
+    has_prompts = takes_prompts and any(find_prompts(context, files)[0].values())
+    skips_prompt = has_prompts and pooling.get("include_prompt", bool) is False
     pooled = _pooled_output(context, files, owners, bool(pooling.fields), skips_prompt)
     if pooled and (pooled.name == "sentence_embedding" or context.config.task_output or files.has("Pooling")):
         later = []  # the graph has them

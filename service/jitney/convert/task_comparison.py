@@ -32,7 +32,7 @@ def compare_task(engine: Engine, file: Path) -> list[str]:
     recorded = json.loads(file.read_bytes())
     library, cases = recorded["library"], [case for case in recorded["cases"] if _is_for(task, case["answer"])]
     if not cases:
-        why = shorten(recorded.get("problem", f"{library} has no such task for this model"), 300)
+        why = shorten(recorded.get("problem", f"{library} gives no answer to compare with"), 300)
         return [f"only tensors are compared, not the answers of {task.name}: {why}"]
     is_picture = isinstance(task.reader, PictureReader)
     tolerance, errors = PICTURE_TOLERANCE if is_picture else TOLERANCE, []
@@ -67,15 +67,17 @@ def _is_vector(answer: Any) -> bool:
     return isinstance(answer, list) and bool(answer) and not isinstance(answer[0], dict)
 
 
+def _sure(detector: Detector) -> float:
+    return detector.score_threshold + PICTURE_TOLERANCE
+
+
 def _is_for(task: Task, expected: Any) -> bool:
     if _is_vector(expected):
         return isinstance(task.head, Embedder)
+    if isinstance(expected, list) and isinstance(task.head, Detector):
+        return any(each["score"] > _sure(task.head) for each in expected)  # finding nothing would show nothing
     if isinstance(expected, list):
-        return (
-            isinstance(task.reader, EntityFinder)
-            if expected and "entity" in expected[0]
-            else isinstance(task.head, Detector)
-        )
+        return isinstance(task.reader, EntityFinder)
     return isinstance(task.head, Classifier if isinstance(expected, dict) else Reranker)
 
 
@@ -96,7 +98,7 @@ def _answer(engine: Engine, task: Task, case: dict[str, Any], folder: Path) -> A
 def _error(task: Task, got: Any, expected: Any) -> float:
     """As a share of the largest value."""
     if isinstance(task.head, Detector):
-        return _error_of_boxes(got, expected, task.head.score_threshold + PICTURE_TOLERANCE)
+        return _error_of_boxes(got, expected, _sure(task.head))
     if isinstance(expected, dict):
         by_label = {each["label"]: each["score"] for each in reversed(got)}
         # labels.txt renames classes, and a model with no names has its classes' numbers.

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -175,6 +176,13 @@ def test_a_refusal_never_fails_the_load(load_engine, task, files, words):
     model = lookup() if task == "embed" else sure_scorer()
     description = load_engine(model, {"task": task}, **files).description
     assert (description.task, description.refused_task, words in description.why_no_task) == (None, task, True)
+
+
+def test_a_graph_that_cannot_leave_a_prompt_out_of_its_pooling_refuses_only_prompts(open_model):
+    files = {"pooling": {"include_prompt": False}, "config_sentence_transformers": {"prompts": {"query": "what "}}}
+    ask = partial(open_model(pooled("sentence_embedding"), **files).post, "/v1/embeddings")
+    np.testing.assert_allclose(vectors(ask(json={"input": "a taxi"})), [TAXI.max(0)])
+    assert "include_prompt" in ask(json={"input": "a taxi", "prompt_name": "query"}).json()["error"]
 
 
 def test_convert_refuses_a_model_whose_answer_is_not_its_librarys(load_engine, tmp_path):

@@ -73,6 +73,7 @@ class TextReader:
         self.tokenizer, self.settings = tokenizer, settings
         self.max_length, self.truncate = settings.max_length, settings.truncate
         self.prompts, self.default_prompt = settings.prompts, settings.default_prompt
+        self.why_no_prompts: str | None = None
         self._inputs = inputs
         self._fixed_length = max(max((spec.shape or (0,))[-1] for spec in inputs), 0)
         if settings.pad_side and not self._fixed_length:
@@ -92,6 +93,8 @@ class TextReader:
             raise InvalidRequestError(
                 f"prompt_name: the model has no prompt {quote(name)}; {suggest(name, self.prompts)}"
             )
+        if self.prompts[name] and self.why_no_prompts:
+            raise InvalidRequestError(f"prompt_name: this model cannot use its prompts: {self.why_no_prompts}")
         return self.prompts[name]
 
     def tokenize(
