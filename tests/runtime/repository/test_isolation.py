@@ -48,9 +48,9 @@ def server(request, tmp_path_factory):
 def reloaded(server, model):
     """Its new process, once the old one has gone."""
     before = members(server, "isolated")
-    assert server.admin("unload", model).status == 200
-    wait_for(lambda: len(members(server, "isolated")) == len(before) - 1)
+    (server.folder / model / "model.onnx").touch()
     assert server.admin("load", model).status == 200
+    wait_for(lambda: len(members(server, "isolated")) == len(before))
     (new,) = set(members(server, "isolated")) - set(before)
     return new
 

@@ -84,7 +84,9 @@ def test_new_changed_and_removed_models_are_picked_up(tmp_path, lane):
 def test_fifty_reloads_under_traffic_fail_no_request_and_leak_nothing(tmp_path, lane):
     folder, scratch = tmp_path / "m", tmp_path / "scratch"
     external(with_weights(0), folder / "1")
-    with serving(folder, *WATCH, *lane) as server, traffic(server, clients=64) as seen:
+    # onnxruntime keeps the memory of a version's largest batch, which would otherwise be a matter of luck.
+    flags = (*WATCH, *lane, "--set", "batching.max_rows=4")
+    with serving(folder, *flags) as server, traffic(server, clients=64) as seen:
         process, version, usage = psutil.Process(server.process.pid), 1, []
         for amount in range(1, 51):
             files, kind = external(with_weights(amount), scratch), amount % 4

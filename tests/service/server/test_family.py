@@ -247,7 +247,7 @@ def test_a_bad_number_of_workers_gives_one_message(value):
 @pytest.mark.parametrize("problem", ["absent", "broken", "key", "no tracing"])
 def test_it_fails_to_start_as_one_process_does(tmp_path, models, problem):
     (tmp_path / "broken.onnx").touch()
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['opentelemetry'] = None")
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['opentelemetry.sdk'] = None")
     arguments = {
         "absent": [tmp_path / "absent.onnx"],
         "broken": [tmp_path / "broken.onnx"],

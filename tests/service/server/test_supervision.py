@@ -175,7 +175,7 @@ def test_an_engine_that_stops_answering_is_replaced(folder):
 @pytest.mark.slow
 def test_an_engine_that_can_never_start_ends_the_server(folder, tmp_path_factory):
     (site := tmp_path_factory.mktemp("site") / "sitecustomize.py").write_text(
-        "import sys; sys.modules['onnxruntime'] = None"
+        "import sys\nif sys.orig_argv[-1] == 'engine': sys.modules['onnxruntime'] = None"
     )
     result = run_jitney("serve", folder, "--port", 0, "--workers", 1, PYTHONPATH=str(site.parent))
     assert (result.returncode, "the engine could not start" in result.stderr) == (1, True)

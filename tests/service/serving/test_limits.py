@@ -107,7 +107,8 @@ BODIES = {
 @pytest.mark.parametrize("kind", BODIES)
 def test_health_answers_while_large_json_bodies_are_read(models, lane, kind):
     body = b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1375000,4],"data":%s}]}' % BODIES[kind]()
-    with serving(models / "any_FP32", *lane) as server:
+    # With room for all, so that none has to wait its turn and is refused on a slow machine.
+    with serving(models / "any_FP32", "--max-memory-bytes", 2**32, *lane) as server:
         statuses, waits = [], []
         callers = [
             threading.Thread(target=lambda: statuses.append(server.post("any_FP32", body).status)) for _ in range(6)
