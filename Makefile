@@ -14,6 +14,8 @@ WORKER_TESTS := $(addprefix tests/service/,http rpc serving telemetry protocols)
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+# The tests start hundreds of servers, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-workers test-slow test-convert test-deploy soak fuzz lint bench gpu-check protos docs setup
 
