@@ -52,9 +52,9 @@ def test_a_pickle_is_read_by_the_version_that_wrote_it(uv_settings, tmp_path):
         "import sys, joblib, sklearn.linear_model as models;"
         "joblib.dump(models.LinearRegression().fit([[0], [1]], [1, 3]), sys.argv[1])"
     )
-    python = find_python("scikit-learn", ["scikit-learn==1.7.2"])
+    python = find_python("scikit-learn", ["scikit-learn==1.2.2"])
     subprocess.run([python, "-c", script, tmp_path / "line.joblib.gz"], check=True)
-    assert "saved with scikit-learn==1.7.2" in convert(tmp_path / "line.joblib.gz", tmp_path / "line").stderr
+    assert "saved with scikit-learn==1.2.2" in convert(tmp_path / "line.joblib.gz", tmp_path / "line").stderr
     with serving(tmp_path / "line") as server:
         np.testing.assert_allclose(server.predict("line", [[10]]).predictions, [[21]], rtol=1e-6)
 

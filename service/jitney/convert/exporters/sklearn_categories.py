@@ -20,6 +20,7 @@ NO_CODE = -1.0
 @converts(preprocessing.OneHotEncoder)
 def _one_hot(graph: Graph, step: Any, features: list[Feature]) -> Result:
     encoded, start = [], 0
+    is_sparse = step.sparse_output if hasattr(step, "sparse_output") else step.sparse  # its name before 1.2
     for position, (feature, width) in enumerate(zip(features, step._n_features_outs, strict=True)):
 
         def code(answers: Array, own: slice = slice(start, start + width)) -> Array:
@@ -28,7 +29,7 @@ def _one_hot(graph: Graph, step: Any, features: list[Feature]) -> Result:
             codes[rows] = columns
             return codes
 
-        encoded += _indicators(graph, _encoded(graph, step, position, feature, code), width, step.sparse_output)
+        encoded += _indicators(graph, _encoded(graph, step, position, feature, code), width, is_sparse)
         start += width
     return encoded
 
@@ -38,9 +39,13 @@ def _ordinal(graph: Graph, step: Any, features: list[Feature]) -> Result:
     return _some_for_each(graph, step, features, 1)
 
 
-@converts(preprocessing.TargetEncoder)
 def _by_target(graph: Graph, step: Any, features: list[Feature]) -> Result:
     return _some_for_each(graph, step, features, len(step.encodings_) // len(features))
+
+
+# It came with scikit-learn 1.3, and a pickle is converted by the version that wrote it.
+if hasattr(preprocessing, "TargetEncoder"):
+    converts(preprocessing.TargetEncoder)(_by_target)
 
 
 @converts(preprocessing.KBinsDiscretizer)
