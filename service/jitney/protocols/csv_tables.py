@@ -1,5 +1,6 @@
 """A CSV file's rows as a model's inputs, a piece at a time."""
 
+import codecs
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -66,7 +67,9 @@ class CsvReader:
             raise InvalidRequestError(f"{where}: {error}{advice}") from None
         require_room(self._bytes_to_read(len(data), opening.used_width))
         numbers, read = Numbers(opening.separator), []
-        for piece in _pieces(_rows(text, opening, self._takes_empty_rows, limit), opening):
+        # Excel leaves empty rows at the end. From pandas, whose files have neither mark, they are the caller's rows.
+        may_be_padded = data.startswith(codecs.BOM_UTF8) or b"\r" in data
+        for piece in _pieces(_rows(text, opening, self._takes_empty_rows, limit, may_be_padded), opening):
             check_strings((piece.first_row + len(piece.lines)) * self._text_columns, self._settings.max_strings)
             columns = [
                 numbers.respelled(cells, partial(piece.cell_name, name)) if name in self._numeric else cells
@@ -98,7 +101,7 @@ def read_cells(data: bytes, names: Sequence[str] = (), texts: Collection[str] | 
     given = [name for name in opening.names or () if name]
     if repeated := [name for name in given if given.count(name) > 1]:
         raise InvalidRequestError(f"column {quote(repeated[0])} is given more than once")
-    rows = list(_rows(text, opening, False, len(data)))
+    rows = list(_rows(text, opening, False, len(data), True))
     if not rows:
         return {name: [] for name in given}
     piece, numbers, found = _piece(0, rows, opening), Numbers(opening.separator), {}
@@ -109,7 +112,7 @@ def read_cells(data: bytes, names: Sequence[str] = (), texts: Collection[str] | 
     return found
 
 
-def _rows(text: CsvText, opening: Opening, takes_empty_rows: bool, limit: int) -> Iterator[Record]:
+def _rows(text: CsvText, opening: Opening, takes_empty_rows: bool, limit: int, may_be_padded: bool) -> Iterator[Record]:
     """Each has the used width."""
     names, width, used = opening.names, opening.width, opening.used_width
     count = 0
@@ -144,7 +147,7 @@ def _rows(text: CsvText, opening: Opening, takes_empty_rows: bool, limit: int) -
             raise InvalidRequestError(f"row {count} (line {line}) has {quote(stray)} in a column with no name")
         count += 1
         yield Record(line, cells[:used], follows_blank)
-    if empty and not count:
+    if empty and not (count and may_be_padded):
         yield Record(empty[0], [""] * used, False)
 
 

@@ -35,6 +35,7 @@ SAVED = {
     "clean": CLEAN,
     "Excel": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("True", "TRUE").replace("False", "FALSE"),
     "German Excel": "\ufeff" + GERMAN + ";;;\n;;;\n",
+    "Excel's empty rows": (CLEAN + ",,,\n").replace("\n", "\r\n"),
     "semicolons and points": CLEAN.replace(",", ";"),
     "tabs": GERMAN.replace(";", "\t"),
     "sep=": "\ufeffsep=;\r\n" + GERMAN,
@@ -116,6 +117,7 @@ def test_rows_keep_their_places_and_values(table_server, model, body, prediction
     [
         ("people", HEADER + "1,a,2,true\n\n1,a,,true\n", 'row 1 (line 4), column "visits": the value is missing'),
         ("people", HEADER + "1,a,2,true\n,,,\n1,a,2,true\n", 'row 1 (line 3), column "visits"'),
+        ("people", HEADER + "1,a,2,true\n,,,\n", 'row 1 (line 3), column "visits"'),
         ("people", HEADER + ",,,\n", 'row 0 (line 2), column "visits"'),
         ("people", HEADER + "1_0,a,2,true\n", 'row 0 (line 2), column "age"'),
         ("people", HEADER + "1e999,a,2,true\n", 'column "age"'),
