@@ -188,3 +188,36 @@ def test_a_bad_cell_of_an_example_is_named(fitted, tmp_path):
     (tmp_path / "rows.csv").write_text("age,city,member\n1,Oslo,true\nold,Oslo,true\n")
     message = refusal(fitted / "churn.joblib", tmp_path, "--example", tmp_path / "rows.csv")
     assert "row 2, column \"age\": 'old' is not a number" in message
+
+
+IN_FP32 = """
+import joblib, numpy as np, pandas as pd
+from sklearn import compose, impute, pipeline, preprocessing
+from xgboost import XGBClassifier
+
+random = np.random.default_rng(0)
+frame = pd.DataFrame(random.integers(0, 60, (500, 5)) / 10, columns=list("abcde"))
+target = frame.sum(axis=1) + random.normal(size=500) > 15
+frame = frame.astype(dict.fromkeys("abcd", "float32"))
+frame.loc[::9, "a"] = np.nan
+columns = compose.make_column_transformer(
+    (pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()), ["a"]),
+    (preprocessing.MinMaxScaler(), ["b"]),
+    (preprocessing.RobustScaler(), ["c"]),
+    (preprocessing.StandardScaler(), ["d", "e"]),
+)
+model = pipeline.make_pipeline(columns, XGBClassifier(n_estimators=10, n_jobs=1)).fit(frame, target)
+joblib.dump(model, "model.joblib")
+frame[:2].to_parquet("rows.parquet")
+frame.to_csv("rows.csv", index=False)
+np.save("answers.npy", model.predict_proba(frame))
+"""
+
+
+def test_a_parquet_example_shows_that_the_source_scales_in_fp32(uv_settings, tmp_path):
+    subprocess.run([find_python("scikit-learn"), "-c", IN_FP32], cwd=tmp_path, check=True)
+    convert(tmp_path / "model.joblib", tmp_path / "single", "--example", tmp_path / "rows.parquet")
+    with serving(tmp_path / "single") as server:
+        reply = server.predict("single", (tmp_path / "rows.csv").read_bytes(), {"Content-Type": "text/csv"})
+    served = [each["probabilities"] for each in reply.predictions]
+    np.testing.assert_allclose(served, np.load(tmp_path / "answers.npy"), atol=1e-5)

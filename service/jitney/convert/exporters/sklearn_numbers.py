@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from .probes import note_marks, note_span
 from .samples import Array, Refusal
 from .sklearn_steps import convert_step
-from .table_graph import FP64, Feature, Graph, Result, converts, is_gap
+from .table_graph import FP32, FP64, Feature, Graph, Result, converts, is_gap
 from .trees import count_below
 
 _NUMPY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
@@ -23,18 +23,41 @@ _NUMPY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divid
 def _arithmetic(graph: Graph, features: list[Feature], *operations: tuple[str, Any]) -> list[Feature]:
     """Each operation has an operand for every feature, or None to be left out."""
     given = [(op, np.asarray(operand, FP64)) for op, operand in operations if operand is not None]
+    # A scaler keeps FP32 and rounds after each operation. XGBoost's thresholds are the very values that came out.
+    held = FP32 if _are_fp32(features) else FP64
+    for feature in features:
+        if feature.column and held == FP32:
+            feature.column.is_scaled_in_fp32 = True
+
+    def rounded(x: str) -> str:
+        return graph.cast(graph.cast(x, FP32)) if held == FP32 else x
 
     def build(x: str) -> str:
         for op, operand in given:
-            x = graph.op(op, x, operand)
-        return x
+            x = graph.op(op, rounded(x), operand)
+        return rounded(x)
 
     def twin(x: Array, position: int) -> Array:
         for op, operand in given:
-            x = _NUMPY[op](x, operand[position])
-        return x
+            x = _NUMPY[op](x.astype(held).astype(FP64), operand[position])
+        return x.astype(held).astype(FP64)
 
-    return graph.mapped(features, build, twin)
+    return _held_like(features, graph.mapped(features, build, twin))
+
+
+def _are_fp32(features: list[Feature]) -> bool:
+    return all(each.is_fp32 for each in features)
+
+
+def _held_like(given: list[Feature], result: list[Feature]) -> list[Feature]:
+    """For a step that keeps the type of its input."""
+    return [replace(each, is_fp32=True) for each in result] if _are_fp32(given) else result
+
+
+def _rounds_its_mean() -> bool:
+    """Whether this version's StandardScaler casts its own numbers to the type of the data."""
+    scaler = preprocessing.StandardScaler(with_std=False).fit([[1 + 2**-30]])
+    return not scaler.transform(np.ones((1, 1), FP32)).any()
 
 
 def _clipped(graph: Graph, features: list[Feature], low: float, high: float) -> list[Feature]:
@@ -54,6 +77,8 @@ def _standard(graph: Graph, step: Any, features: list[Feature]) -> Result:
     mean, scale = step.mean_ if step.with_mean else None, step.scale_ if step.with_std else None
     if scale is not None and features[0].is_sparse:
         return _arithmetic(graph, features, ("Mul", 1 / scale))
+    if _are_fp32(features) and _rounds_its_mean():
+        mean, scale = (None if each is None else each.astype(FP32) for each in (mean, scale))
     return _arithmetic(graph, features, ("Sub", mean), ("Div", scale))
 
 
@@ -105,8 +130,8 @@ def _imputer(graph: Graph, step: Any, features: list[Feature]) -> Result:
                 graph.text(features[index])
     else:
         fills = step.statistics_[kept].astype(getattr(step, "_fill_dtype", FP64)).astype(FP64)
-        filled = _filled(graph, [features[index] for index in kept], missing, fills)
-    return filled + (_indicator(graph, step.indicator_, features) if step.add_indicator else [])
+        filled = _held_like(features, _filled(graph, [features[index] for index in kept], missing, fills))
+    return filled + (_held_like(features, _indicator(graph, step.indicator_, features)) if step.add_indicator else [])
 
 
 @converts(impute.KNNImputer)

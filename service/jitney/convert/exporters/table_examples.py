@@ -1,5 +1,6 @@
 """--example for a model over a table: CSV, Parquet, or NumPy's arrays by name."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas
 from .samples import Array, Refusal
 from .table_graph import Column, is_gap
 
+_PARQUET = (".parquet", ".pq")
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], np.nan)
 
 
@@ -39,8 +41,19 @@ def read_example(file: Path, cells: Path, columns: Sequence[Column], is_named: b
     return rows
 
 
+def fp32_columns(files: Sequence[Path], names: Sequence[str]) -> dict[str, str]:
+    """As a signature's types, those of `names` that a Parquet example holds in FP32."""
+    types: dict[str, str] = {}
+    for file in files:
+        # `read_example` says what is wrong with a file.
+        with contextlib.suppress(ValueError, OSError):
+            held = _read(file, ()).dtypes.items() if file.suffix.lower() in _PARQUET else ()
+            types |= {name: "float32" for name, dtype in held if name in names and dtype == np.float32}
+    return types
+
+
 def _read(file: Path, columns: Sequence[Column]) -> Any:
-    if file.suffix.lower() in (".parquet", ".pq"):
+    if file.suffix.lower() in _PARQUET:
         return pandas.read_parquet(file).rename(columns=str)
     with np.load(file) as saved:
         arrays = dict(saved)

@@ -60,6 +60,7 @@ class Feature:
     indicates: "tuple[Feature, int] | None" = None  # it is 1 where that feature has that code, else 0
     is_exact: bool = True  # to the last bit, which a logarithm or a long sum is not
     is_sparse: bool = False  # the source holds it in a sparse matrix
+    is_fp32: bool = False  # the source is known to hold it in FP32
 
     @property
     def is_raw(self) -> bool:

@@ -21,7 +21,7 @@ from .job import Job, describe, write_labels
 from .probes import Probes
 from .samples import Array, Refusal
 from .sklearn_steps import convert_step, unwrapped
-from .table_examples import read_example
+from .table_examples import fp32_columns, read_example
 from .table_graph import (
     ELEMENT_TYPES,
     FP32,
@@ -50,7 +50,9 @@ def export_table(
 ) -> None:
     """`names` and `types` are a signature's, for a model that may not know its own. A type is NumPy's, or "text"."""
     with warnings.catch_warnings(action="ignore"):
-        table = _Table(unwrapped(model), names, types or {}, with_label)
+        model = unwrapped(model)
+        types = types or fp32_columns(job.examples, _first_known(model, "feature_names_in_", []))
+        table = _Table(model, names, types, with_label)
         probes = Probes(table.graph, table.columns)
         row = table.taken(probes.ordinary(20))[:1]
         table.find_gaps(row)
@@ -75,7 +77,7 @@ def export_table(
 
 class _Table:
     def __init__(self, model: Any, names: Sequence[str] | None, types: Mapping[str, str], with_label: bool) -> None:
-        self.model, self._with_label = model, with_label
+        self.model, self._types, self._with_label = model, types, with_label
         first = _end_step(model, 0)
         self._is_prose = isinstance(first, CountVectorizer)
         self._fitted_names = list(_first_known(model, "feature_names_in_", []))
@@ -115,7 +117,10 @@ class _Table:
         if self._is_prose:
             features = [Feature(self.graph.op("Unsqueeze", "text", np.array([1])), column=self._all[0])]
         elif self._is_by_column:
-            features = [Feature(self._inputs[column], column=column) for column in self._all]
+            in_fp32 = {name for name in self._names if self._types.get(name) == "float32"}
+            if not self._fitted_names and in_fp32 != set(self._names):
+                in_fp32.clear()  # an array has one type
+            features = [Feature(self._inputs[each], column=each, is_fp32=each.name in in_fp32) for each in self._all]
         else:
             features = [Feature("x", at, len(self._all), column) for at, column in enumerate(self._all)]
         result = convert_step(self.graph, self.model, features)
@@ -176,7 +181,7 @@ class _Table:
         if self._is_prose:
             return rows[:, 0]
         if not self._fitted_names and all(each.kind == "number" and not each.source_type for each in self._all):
-            return rows.astype(FP64)
+            return rows.astype(FP32 if any(each.is_scaled_in_fp32 for each in self._all) else FP64)
         given = dict(zip(self.columns, rows.T, strict=True))
         series = [_series(column, given.get(column, np.zeros(len(rows)))) for column in self._all]
         frame = pandas.DataFrame(dict(zip(self._fitted_names or range(len(series)), series, strict=True)))
@@ -314,7 +319,8 @@ def _series(column: Column, values: Array) -> Any:
         return pandas.Categorical([each if each in known else None for each in values], categories=column.categories)
     if column.kind == "text" or column.source_type == "object":
         return pandas.Series([column.gap if is_gap(each) else each for each in values], dtype=object)
-    return pandas.Series(values.astype(np.int64 if column.kind == "long" else FP64))
+    floats = FP32 if column.is_scaled_in_fp32 else FP64
+    return pandas.Series(values.astype(np.int64 if column.kind == "long" else floats))
 
 
 def _plain(value: Any) -> Any:
