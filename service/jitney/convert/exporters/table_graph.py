@@ -38,6 +38,7 @@ class Column:
     is_closed: bool = False  # the source refuses any other category
     source_type: str | None = None  # the pandas type that the source needs, if not the usual one
     declared: np.dtype[Any] | None = None  # a signature's type for a column of numbers, if not FP64
+    is_scaled_in_fp32: bool = False  # so the source must be given it in FP32 too
     gap: Any = np.nan  # how the source spells a missing value
     takes_gaps: bool = False
     marks: list[float] = field(default_factory=list)  # raw values at which something changes
