@@ -92,7 +92,7 @@ class Examined:
 
     @cached_property
     def intake(self) -> Intake:
-        return Intake(self.signature, self.collator, self.index_ranges, self.bounds.checked)
+        return Intake(self.signature, self.collator, self.index_ranges, self.bounds.checked, self.blueprint.table)
 
     def answer(self, request: Tensors, runner: PlainRunner | None = None) -> Tensors:
         """What a caller who is alone would get."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.core.datatypes import BYTES, Array, Tensors
 from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.table import Table, forbidden_in
 from jitney_runtime.devices.bounds import Bound
 from jitney_runtime.graph.indices import IndexRange
 
@@ -31,11 +32,13 @@ class Intake:
         collator: Collator,
         index_ranges: dict[str, IndexRange],
         bounds: Sequence[Bound] = (),
+        table: Table | None = None,
     ) -> None:
         self._signature = signature
         self._collator = collator
         self._index_ranges = index_ranges
         self._bounds = bounds
+        self._forbidden = forbidden_in(table) if table else []
         self.texts = [name for name, spec in signature.inputs.items() if spec.datatype is BYTES]
         self._shared = collator.layout.shared_inputs if collator.layout else []
         self._depends_on_values = bool(index_ranges or bounds or self.texts or self._shared or collator.padding)
@@ -55,6 +58,8 @@ class Intake:
             if len(self._forms) >= MAX_REMEMBERED_SHAPES:
                 self._forms.clear()
             form = self._forms[shapes] = self._from_shapes(inputs)
+        for each in self._forbidden:
+            each.check(inputs)
         return inputs, self._from_values(inputs, form) if self._depends_on_values else form
 
     def _from_shapes(self, inputs: Tensors) -> Form:

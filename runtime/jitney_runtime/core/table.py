@@ -3,15 +3,15 @@
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from jitney_runtime.core.datatypes import BYTES, Array, Datatype
-from jitney_runtime.core.errors import LoadError, quote
+from jitney_runtime.core.datatypes import BYTES, Array, Datatype, Tensors
+from jitney_runtime.core.errors import InvalidRequestError, LoadError, quote
 from jitney_runtime.core.signature import VARIABLE, Signature, TensorSpec
 
 TABLE_KEY = "jitney.table"  # among a graph's metadata_props
@@ -19,6 +19,8 @@ TABLE_KEY = "jitney.table"  # among a graph's metadata_props
 MAX_GUESSED_COLUMNS = 4096
 # Composing a run of accents takes time by its length squared.
 MAX_RESPELT_CHARACTERS = 256
+# Up to here, copying columns into one array to look at them costs less than a call for each.
+MAX_JOINED_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Column:
     index: int | None = None  # in its input, if that is a matrix
     missing: float | str | None = None  # what is fed for a gap; None: the model takes none
     categories: Sequence[float | str] | None = None  # if the model refuses any other value
+    finite: bool = False  # the model refuses infinity
 
     @cached_property
     def allowed(self) -> frozenset[float | str]:
@@ -92,12 +95,56 @@ class Table:
         return (rows, *(self.inputs[name].shape or ())[1:])
 
 
+class Forbidden:
+    """A kind of float that a model's source refuses in some columns, though its graph would give an answer."""
+
+    def __init__(self, table: Table, columns: Sequence[Column], finds: Callable[[Array], Array], words: str) -> None:
+        self._finds, self._words = finds, words
+        self._columns: dict[str, list[Column]] = {}
+        for column in sorted(columns, key=lambda column: column.index or 0):
+            self._columns.setdefault(column.input, []).append(column)
+        # None: the whole input.
+        self._places = {
+            name: None if len(own) == len(table.by_input[name]) else np.array([each.index or 0 for each in own])
+            for name, own in self._columns.items()
+        }
+
+    def check(self, inputs: Tensors) -> None:
+        """They must fit the signature."""
+        parts = {
+            name: inputs[name] if places is None else inputs[name][:, places]
+            for name, places in self._places.items()
+            if name in inputs
+        }
+        is_small = len(parts) > 1 and sum([each.size for each in parts.values()]) <= MAX_JOINED_CELLS
+        if is_small and not self._finds(np.concatenate(list(parts.values()), axis=None)).any():
+            return
+        for name, cells in parts.items():
+            if (found := self._finds(cells)).any():
+                row, place = divmod(int(found.argmax()), len(self._columns[name]))
+                raise InvalidRequestError(f"row {row}, column {quote(self._columns[name][place].name)}: {self._words}")
+
+
+def forbidden_in(table: Table) -> list[Forbidden]:
+    floats = [column for column in table.columns if column.datatype.is_float and table.is_stated]
+    kinds = (
+        (
+            [each for each in floats if each.missing is None],
+            np.isnan,
+            "the value is NaN, and the model takes no gap here",
+        ),
+        ([each for each in floats if each.finite], np.isinf, "the value is infinite, and the model needs a finite one"),
+    )
+    return [Forbidden(table, *kind) for kind in kinds if kind[0]]
+
+
 class _StatedColumn(msgspec.Struct):
     name: str
     input: str
     index: int | None = None
     missing: int | float | str | None = None
     categories: list[bool | int | float | str] | None = None
+    finite: bool = False
 
 
 class _Stated(msgspec.Struct):
@@ -155,7 +202,8 @@ def _checked(stated: _Stated, signature: Signature) -> Table:
         datatype = inputs[each.input].datatype
         if any(isinstance(value, str) != (datatype is BYTES) for value in each.categories or ()):
             raise ValueError(f"column {quote(each.name)} is {datatype.name}, which cannot hold its `categories`")
-        columns.append(Column(each.name, each.input, datatype, each.index, _missing(each, datatype), each.categories))
+        missing = _missing(each, datatype)
+        columns.append(Column(each.name, each.input, datatype, each.index, missing, each.categories, each.finite))
     names = {column.name for column in columns}
     everything = list(dict.fromkeys([*(each.name for each in stated.columns), *stated.ignored]))
     if stated.order and sorted(stated.order) != sorted(everything):

@@ -100,6 +100,7 @@ def test_each_model_gives_its_sources_answers_to_rows_that_convert_never_saw(exp
         ("closed", {"city": "Oslo"}, 'row 1, column "city"'),
         ("textbook", {"member": None}, 'row 1, column "member"'),
         ("boosted-huber", {"age": None}, 'row 1, column "age"'),
+        ("textbook", {"age": "Infinity"}, 'row 1, column "age": the value is infinite'),
         ("domain", {"age": -1}, "outside the domain"),
         ("domain", {"age": 0}, "outside the domain"),
     ],

@@ -58,6 +58,17 @@ def folder(tmp_path_factory):
         "fixed": people(1),
         "array": matrix(["x0", "x1", "x2"], named=False),
         "booster": matrix(["fare_paid", "a_b_c"], underscores=True),
+        "picky": stating(
+            graph("(double[N, 3] x, float[N] z) => (double[N, 3] y, float[N] w) { y = Identity(x) w = Identity(z) }"),
+            {
+                "columns": [
+                    {"name": "c", "input": "x", "index": 2, "finite": True},
+                    {"name": "a", "input": "x", "index": 0, "missing": "NaN", "finite": True},
+                    {"name": "b", "input": "x", "index": 1},
+                    {"name": "z", "input": "z", "finite": True},
+                ]
+            },
+        ),
         "wide": matrix(WIDE),
         "strict": stating(strict, {"columns": [{"name": "s", "input": "s", "categories": ["a", "b"]}]}),
         "plain": graph("(float[N, 1] a, string[N] s) => (float[N, 1] y, string[N] t) { y = Neg(a) t = Identity(s) }"),
@@ -238,6 +249,23 @@ def test_other_number_types_fill_a_tables_fp64_input(server):
     for dtype in ("f4", "i8", "?", "f4"):
         found = server.infer("array", {"x": np.array([[1, 0, 1]], dtype)})
         np.testing.assert_array_equal(found["y"], np.array([[1.0, 0, 1]]), strict=True)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", "abcz")
+def test_a_float_that_the_source_refuses_gets_no_answer_on_any_route(server, name, value):
+    frame = pd.DataFrame(1.0, range(3), list("abcz"))
+    frame.loc[1, name] = value
+    inputs = [
+        {"name": "x", "shape": [3, 3], "datatype": "FP64", "data": frame[list("abc")].to_numpy().tolist()},
+        {"name": "z", "shape": [3], "datatype": "FP32", "data": frame["z"].tolist()},
+    ]
+    for reply in (
+        server.request("POST", "/v2/models/picky/infer", json.dumps({"inputs": inputs}).encode()),
+        ask(server, "picky", {"instances": frame.to_dict("records")}),
+    ):
+        is_taken = name == ("a" if np.isnan(value) else "b")
+        assert reply.status == 200 if is_taken else reply.refuses(f'row 1, column "{name}"')
 
 
 def test_a_route_may_take_unknown_columns(descriptions):

@@ -41,6 +41,7 @@ class Column:
     is_scaled_in_fp32: bool = False  # so the source must be given it in FP32 too
     gap: Any = np.nan  # how the source spells a missing value
     takes_gaps: bool = False
+    refuses_infinity: bool = False
     marks: list[float] = field(default_factory=list)  # raw values at which something changes
     span: tuple[float, float] | None = None  # where most of its values were
     words: list[str] = field(default_factory=list)  # if it holds prose

@@ -211,15 +211,19 @@ class _Table:
         return np.vstack(kept)
 
     def find_gaps(self, row: Array) -> None:
-        """Asks the source where it takes one. Columns that reach the same steps need to be asked about only once."""
+        """Asks the source where it takes one, and infinity. Columns that reach the same steps are asked about once."""
         verdicts = {}
         for position, column in enumerate(self.columns):
             alike = column if column.categories else (*column.readers, column.kind)
             if alike not in verdicts:
-                with_gap = row.copy()
-                with_gap[0, position] = None
-                verdicts[alike] = column.kind != "long" and self._takes(with_gap)
-            column.takes_gaps = verdicts[alike] and column.declared != np.dtype(bool)
+                with_gap, with_infinity = row.copy(), row.copy()
+                with_gap[0, position], with_infinity[0, position] = None, np.inf
+                verdicts[alike] = (
+                    column.kind != "long" and self._takes(with_gap),
+                    column.kind == "number" and not self._takes(with_infinity),
+                )
+            takes_gaps, column.refuses_infinity = verdicts[alike]
+            column.takes_gaps = takes_gaps and column.declared != np.dtype(bool)
 
     def find_domains(self, row: Array) -> None:
         """Asks the source whether it goes on after a function has given NaN, or infinity."""
@@ -273,6 +277,8 @@ class _Table:
                 described["index"] = position
             if column.takes_gaps:
                 described["missing"] = MISSING_TEXT if column.kind == "text" else gap_of(column)
+            if column.refuses_infinity:
+                described["finite"] = True
             if column.is_closed:
                 described["categories"] = [_plain(each) for each in column.categories]
             columns.append(described)
