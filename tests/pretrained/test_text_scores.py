@@ -43,10 +43,16 @@ def test_raw_rerank_scores_are_the_logits(server, reference):
     np.testing.assert_allclose(rerank(server, reference, raw_scores=True), reference["rerank_logits"], atol=1e-4)
 
 
-def test_rerank_scores_are_the_logits_sigmoids(server, reference):
+def test_rerank_scores_are_the_logits_too_since_its_config_names_no_activation(server, reference):
+    np.testing.assert_allclose(rerank(server, reference), reference["rerank_logits"], atol=1e-4)
+
+
+def test_coheres_scores_are_the_logits_sigmoids(server, reference):
+    ranked = post(server, "/v2/rerank", query=reference["query"], documents=reference["texts"])["results"]
+    scores = [each["relevance_score"] for each in sorted(ranked, key=lambda each: each["index"])]
     # Relative, since most are near zero.
     sigmoids = 1 / (1 + np.exp(-np.array(reference["rerank_logits"])))
-    np.testing.assert_allclose(rerank(server, reference), sigmoids, rtol=1e-4)
+    np.testing.assert_allclose(scores, sigmoids, rtol=1e-4)
 
 
 def test_sentiments_in_one_request(server, reference):

@@ -161,7 +161,7 @@ def _gather(
 
 
 def _side_patterns(home: PurePosixPath, names: list[str]) -> list[str]:
-    any_case = [re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", name) for name in names]
+    any_case = [re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", name.lower()) for name in names]
     return [
         str(PurePosixPath(glob.escape(str(home)), each)) for each in [*any_case, "samples/*.[nN][pP][zZ]", "warmup/*"]
     ]

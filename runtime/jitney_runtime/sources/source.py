@@ -76,14 +76,27 @@ class Source:
                 return found[0]
         return None
 
+    def find(self, name: str | PurePosixPath) -> Path | None:
+        """A file in the model's folder or below it: by this very name, or else in any letter case."""
+        for folder in self.folders:
+            if (folder / name).is_file():
+                return folder / name
+            found = [folder]
+            for part in PurePosixPath(str(name).lower()).parts:
+                found = [each for at in found if at.is_dir() for each in entries(at) if each.name.lower() == part]
+            if len(found) > 1:
+                first, second = (each.relative_to(folder) for each in found[:2])
+                raise LoadError(f"{folder} holds both {first} and {second}; keep one")
+            if found:
+                return found[0]
+        return None
+
     def read_json(self, name: str) -> Any:
         """A JSON file that describes the model, or None if there is none."""
-        path = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
-        if path is None and name in SIDE_FILES:
-            path = self.side_file(name)  # in another case
+        path = self.find(name)
         try:
             return path and json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise LoadError(f"cannot read {path}: {error}") from error
 
     def files(self) -> list[Path]:
@@ -94,7 +107,7 @@ class Source:
                 if entry.name.lower() in SIDE_FILES:
                     found.append(entry)
                     found += filter(Path.is_file, (folder / name for name in module_files(entry.name, entry)))
-                elif entry.name in SIDE_FOLDERS:
+                elif entry.name.lower() in map(str.lower, SIDE_FOLDERS):
                     with suppress(OSError):
                         found += entries(entry)
         return list(dict.fromkeys(found))

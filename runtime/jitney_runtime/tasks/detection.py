@@ -71,7 +71,7 @@ def open_detect(context: Context) -> Draft:
     is_cropped = resizing and resizing.crop and resizing.crop != resizing.size
     if settings.fit not in ("stretch", "letterbox") or is_cropped:
         how = "a crop" if is_cropped else f"the fit {settings.fit}"
-        raise LoadError(f"{how} would hide part of the picture; set image.fit to stretch or letterbox")
+        raise settings.misfit(f"{how} would hide part of the picture; set image.fit to stretch or letterbox")
     trial = _trial(context, settings)
     find = _yolo if len(names) == 1 else _separate
     found = find(context, config, editor, {name: trial[name] for name in names})
@@ -96,7 +96,7 @@ def open_detect(context: Context) -> Draft:
     attached.examined.try_once()
     units = config.box_units or ("fractions" if np.abs(found.trial_boxes).max() <= LARGEST_FRACTION else "pixels")
     if units == "pixels" and resizing and not resizing.output_size:
-        raise LoadError("its boxes are in pixels, so its pictures need one size; set image.size in model.yaml")
+        raise settings.misfit("its boxes are in pixels, so its pictures need one size; set image.size in model.yaml")
     size, is_letterboxed = (settings.height, settings.width), settings.fit == "letterbox"
     head = Detector(reader.table, outputs, found.labels, size, is_letterboxed, units == "fractions", threshold)
     boxes = f"{found.description}; boxes as {found.box_format}, in {units}"

@@ -23,6 +23,12 @@ from jitney_runtime.tasks.tokenizing import find_prompts, open_reader, read_conf
 _USUAL_POOLING = PurePosixPath("1_Pooling")
 _is_cache = re.compile(r"past(_key_values|_key|_value)?[._][0-9]|use_cache_branch$").match
 _is_vector = re.compile("embed|pooler|pooled", re.IGNORECASE).search
+_DECODERS = (
+    "llama|qwen|mistral|ministral|mixtral|gemma|phi|olmoe?|granite|smollm|stablelm|starcoder|deepseek|glm|cohere|exaone"
+    "|falcon|bloom|mpt|opt|xglm|codegen|biogpt|nemotron|mamba|rwkv|openaigpt|gpt(neox?|j|bigcode|oss)?"
+)
+# Takes a class's name or a model_type, with no separators. Bidirectional ones, such as LlamaBiModel, do not match.
+_is_decoder_name = re.compile(f"({_DECODERS})(v?[0-9]|moe|next|text)*(lmhead)?(model)?", re.IGNORECASE).fullmatch
 
 
 @dataclass(frozen=True)
@@ -243,7 +249,10 @@ def _modes(context: Context, files: SentenceFiles, pooling: Stated, has_cache: b
     if pooling.fields:
         return stated_modes(context, pooling)
     model = read_config(context, files).fields
-    is_decoder = has_cache or "ForCausalLM" in str(model.get("architectures"))
+    names = str(model.get("architectures") or model.get("model_type"))
+    looks_ahead = model.get("use_bidirectional_attention") in (True, "all")
+    is_named = not looks_ahead and _is_decoder_name(re.sub(r"[\W_]", "", names))
+    is_decoder = has_cache or "ForCausalLM" in names or is_named
     return ["last" if is_decoder and model.get("is_causal", True) else "mean"]
 
 

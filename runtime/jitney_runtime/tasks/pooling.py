@@ -183,7 +183,7 @@ class Builder:
     def _weights(self, step: Step) -> Callable[..., str]:
         """Gives a constant by its name and shape. A matrix is transposed."""
         file = step.folder / "model.safetensors"
-        path = next(filter(Path.is_file, (home / file for home in self._context.source.folders)), None)
+        path = self._context.source.find(file)
         if path is None:
             raise UnreadableError(
                 f"modules.json has a {step.kind} step, and {file} is missing; "

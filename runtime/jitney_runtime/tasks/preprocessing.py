@@ -33,6 +33,11 @@ class Preprocessing:
     layout: str
     origin: str
     resizing: Resizing | None  # the reader's, where ResizeNormalize would give other pixels than the library
+    recipe: Recipe | None  # the library's, unless model.yaml says how pictures are fitted
+
+    def misfit(self, why: str) -> LoadError:
+        """Of a task that cannot use this fit. The owner's fails the load, and a library's is refused."""
+        return RefusedError(self.recipe.file, *self.recipe.sized_by, f"but {why}") if self.recipe else LoadError(why)
 
     def __str__(self) -> str:
         resized = f" after resizing the shorter side to {self.shortest_edge}" if self.shortest_edge else ""
@@ -56,6 +61,8 @@ def resolve(context: Context, spec: TensorSpec, usual: dict[str, Any], whose: st
     layout = owners.get("layout", "nhwc" if shape[3] == 3 and shape[1] != 3 else "nchw").upper()
     declared = (shape[2], shape[3]) if layout == "NCHW" else (shape[1], shape[2])
     recipe = _published(context, owners, declared)
+    if recipe and "shortest_edge" in owners:
+        owners.setdefault("fit", "crop")
     resizing = _laid_over(recipe, owners, declared) if recipe else None
     fallback: dict[str, Any]
     if recipe:
@@ -96,6 +103,7 @@ def resolve(context: Context, spec: TensorSpec, usual: dict[str, Any], whose: st
         layout=layout,
         origin=f"model.yaml, then {source}" if owners else source,
         resizing=resizing,
+        recipe=None if "fit" in owners else recipe,
     )
 
 

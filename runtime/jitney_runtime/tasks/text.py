@@ -6,7 +6,7 @@ from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.core.tasks.activations import ACTIVATIONS
 from jitney_runtime.core.tasks.heads import Reranker
 from jitney_runtime.tasks.context import Context, Draft
-from jitney_runtime.tasks.embedding import gives_vectors, open_vector, refuse_chat_template
+from jitney_runtime.tasks.embedding import gives_vectors, hidden_states, open_vector, refuse_chat_template
 from jitney_runtime.tasks.fields import RefusedError
 from jitney_runtime.tasks.scores import find_activation, is_activated, open_classifier
 from jitney_runtime.tasks.sentence_files import SentenceFiles, read_sentence_files, torch_activation
@@ -43,7 +43,9 @@ def open_classify(context: Context) -> Draft:
 
 def open_rerank(context: Context) -> Draft:
     files = read_sentence_files(context)
-    needs_steps = context.findings.is_second_choice = _needs_steps(context, files)
+    needs_steps = _needs_steps(context, files)
+    # The first releases took any model that gives its tokens' vectors for an embedder.
+    context.findings.is_second_choice = needs_steps or bool(hidden_states(context) and not context.config.task)
     refuse_chat_template(context, files)
     if needs_steps:
         vector = open_vector(context, files, "scores")

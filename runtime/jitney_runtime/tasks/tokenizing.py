@@ -64,8 +64,7 @@ _OF_CONFIG = (
 def tokenizer_file(context: Context) -> Path | None:
     if path := context.source.side_file("tokenizer.json"):
         return path
-    folder = read_sentence_files(context).folder
-    return next(filter(Path.is_file, (home / folder / "tokenizer.json" for home in context.source.folders)), None)
+    return context.source.find(read_sentence_files(context).folder / "tokenizer.json")
 
 
 def read_config(context: Context, files: SentenceFiles) -> Stated:

@@ -34,6 +34,9 @@ def compare_task(engine: Engine, file: Path) -> list[str]:
     if not cases:
         why = shorten(recorded.get("problem", f"{library} gives no answer to compare with"), 300)
         return [f"only tensors are compared, not the answers of {task.name}: {why}"]
+    if recorded.get("takes_the_mean") and isinstance(task.head, Embedder) and task.head.pooling == "last":
+        why = f"{library} takes the mean of this decoder's tokens, and jitney its last; text.pooling chooses"
+        return [f"only tensors are compared, not the answers of {task.name}: {why}"]
     is_picture = isinstance(task.reader, PictureReader)
     tolerance, errors = PICTURE_TOLERANCE if is_picture else TOLERANCE, []
     for case in cases:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from jitney.protocols.items import JsonExchange
 from jitney.protocols.json_body import read_envelope
-from jitney.protocols.other_fields import OF_EMBEDDINGS, OF_PROMPTED, Direction, OtherFields
+from jitney.protocols.other_fields import NORMALIZING, OF_EMBEDDINGS, OF_PROMPTED, Direction, OtherFields
 from jitney.protocols.vectors import VectorReader, Wanted
 from jitney.protocols.wire import Headers
 from jitney.settings import Settings
@@ -45,7 +45,8 @@ class EmbeddingsDecoder:
 
     def decode(self, body: bytes, headers: Headers) -> JsonExchange:
         envelope = read_envelope(body, _DECODER, self._settings)
-        self._others.refuse(body, self._settings)
+        is_normalized = self._vectors.is_normalized if envelope.normalize is None else envelope.normalize
+        self._others.refuse(body, self._settings, NORMALIZING if is_normalized else ())
         wanted = Wanted(
             envelope.truncate,
             envelope.truncation_direction,

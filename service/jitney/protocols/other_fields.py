@@ -1,6 +1,6 @@
 """Fields by which other servers and libraries change an answer. A route that lacks one refuses it by name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated
 
 import msgspec
@@ -13,6 +13,7 @@ Direction = Annotated[str, msgspec.Meta(pattern="^([Ll]eft|[Rr]ight|LEFT|RIGHT)$
 
 _PROMPT = "use prompt_name, or put the prompt in each text"
 _LIMIT = "set text.max_length in model.yaml, and send truncate"
+NORMALIZING = ("normalize_embeddings", "normalized")
 # Each with its repair.
 OF_TEXT = {
     **dict.fromkeys(("prompt", "instruction", "task", "chat_template", "chat_template_kwargs"), _PROMPT),
@@ -24,7 +25,7 @@ OF_TEXT = {
 }
 OF_EMBEDDINGS = OF_TEXT | {
     **dict.fromkeys(("truncate_dim", "output_dimension"), "use dimensions"),
-    **dict.fromkeys(("normalize_embeddings", "normalized", "use_activation"), "use normalize"),
+    **dict.fromkeys((*NORMALIZING, "use_activation"), "use normalize"),
     **dict.fromkeys(("precision", "embedding_type", "output_dtype", "embed_dtype"), "vectors are always FP32"),
     **dict.fromkeys(("output_value", "late_chunking", "pooling"), "model.yaml's text.pooling chooses the pooling"),
     "modality": "this route takes text; send pictures to :predict",
@@ -53,9 +54,11 @@ class OtherFields:
         fields = [(name, msgspec.Raw, msgspec.field(default_factory=msgspec.Raw)) for name in repairs]
         self._decoder = msgspec.json.Decoder(msgspec.defstruct("Others", fields))
 
-    def refuse(self, body: bytes, settings: Settings) -> None:
+    def refuse(self, body: bytes, settings: Settings, done: Collection[str] = ()) -> None:
+        """`done` are the fields that may be true, since this call does as they ask."""
         found = read_envelope(body, self._decoder, settings)
         for name, repair in self._repairs.items():
-            value = getattr(found, name)
-            if len(value) and bytes(memoryview(value)[:32]) not in (b"null", b'""', b"{}", *_USUAL.get(name, ())):
+            value = bytes(memoryview(getattr(found, name))[:32])
+            is_done = value == b"true" and name in done
+            if not is_done and value not in (b"", b"null", b'""', b"{}", *_USUAL.get(name, ())):
                 raise InvalidRequestError(f"the field {name} would change the answer, and is not supported; {repair}")

@@ -17,7 +17,7 @@ from jitney_runtime.core.datatypes import BY_NAME, Array, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError
 from jitney_runtime.core.request import Request
-from jitney_runtime.core.tasks.heads import Head, Options
+from jitney_runtime.core.tasks.heads import Embedder, Head, Options
 from jitney_runtime.core.tasks.texts import Tokens
 
 # LangChain sends no more in one item, and an item of another tokenizer shows itself long before.
@@ -57,6 +57,10 @@ class Embedding:
 class VectorReader:
     def __init__(self, description: Description, settings: Settings) -> None:
         self.reader, self._head = text_task(description, "embed")
+        assert isinstance(self._head, Embedder)
+        self.is_normalized = (self._head.normalizes or self._head.is_normalized) and not (
+            self._head.is_cut_last and self._head.kept != self._head.size
+        )
         self._model, self._settings = (description.name, description.version), settings
 
     def read(self, given: msgspec.Raw, key: str, wanted: Wanted, headers: Headers) -> Embedding:

@@ -91,6 +91,8 @@ def server(tmp_path_factory):
     with_files(folder / "detr", detr([[9.0, 0]] * 2), about={"id2label": {"0": "cat"}})
     with_files(folder / "suppressed", detr([[9.0, 0]] * 2), {"detection": {"iou_threshold": 0.5}}, labels=["cat"])
     with_files(folder / "rt-detr", detr([[9.0, 8], [7, -9]]), about={"model_type": "rt_detr"})
+    with_files(folder / "cropped", detr([[9.0, 0]] * 2), {"task": "detect"}, **processor("CLIP", size=80, crop_size=64))
+    with_files(folder / "own-edge", colour_classifier(), {"image": {"shortest_edge": 20}}, about=timm)
     with serving(folder) as started:
         yield started
 
@@ -111,6 +113,12 @@ def test_a_missing_step_is_refused_by_name_and_tensors_are_served(server, name):
 
 def test_model_yaml_takes_the_place_of_a_refused_field(server):
     (found,) = server.predict("overruled", ORANGE, query="?raw_scores=true").predictions
+    assert [each["score"] for each in found] == pytest.approx(HALVES, abs=1e-3)
+
+
+def test_a_librarys_fit_that_does_not_suit_the_settings_fails_no_load(server):
+    assert server.predict("cropped", ORANGE).refuses("has crop_size: 64, but the fit crop would hide")
+    (found,) = server.predict("own-edge", ORANGE, query="?raw_scores=true").predictions
     assert [each["score"] for each in found] == pytest.approx(HALVES, abs=1e-3)
 
 

@@ -30,12 +30,13 @@ def pooled(*outputs):
     return graph(f"(int64[N, S] input_ids) => ({declared}) {{ {nodes} }}", table=TABLE, axes=[1])
 
 
-def sure_scorer():
+def sure_scorer(*others):
     """It scores "a" 19, "taxi" 40 and "bird" 31."""
     scores = np.zeros((50, 1), "f4")
     scores[[4, 6, 7], 0] = 19, 40, 31
     nodes = "each = Gather(table, input_ids)  logits = ReduceMax<keepdims = 0>(each, axes)"
-    return graph(f"(int64[N, S] input_ids) => (float[N, 1] logits) {{ {nodes} }}", table=scores, axes=[1])
+    outputs = ", ".join(["float[N, 1] logits", *(f"float[N, S, 1] {name}" for name in others)])
+    return graph(f"(int64[N, S] input_ids) => ({outputs}) {{ {nodes} }}", table=scores, axes=[1])
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,13 @@ def repository(tmp_path_factory):
     with_files(folder / "plain", encoder(), tokenizer_config={"model_max_length": 6, "novel": 1})
     saved.save(str(folder / "plain" / "tokenizer.json"))
     with_files(folder / "prompted", encoder(), config_sentence_transformers=PROMPTS, modules=modules())
-    with_files(folder / "sure", sure_scorer())
+    raw = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    with_files(folder / "sure", sure_scorer(), about=raw)
+    stated = {"model_type": "CrossEncoder", "activation_fn": "torch.nn.modules.activation.Sigmoid"}
+    with_files(folder / "crossed", sure_scorer("each"), config_sentence_transformers=stated)
+    with_files(folder / "cased", lookup())
+    (folder / "cased" / "1_pooling").mkdir()
+    (folder / "cased" / "1_pooling" / "Config.json").write_text('{"pooling_mode": "max"}', "utf-8-sig")
     with_files(folder / "lstm", lookup(), {"task": "embed"}, modules=modules("LSTM"))
     return folder
 
@@ -70,6 +77,7 @@ def test_a_requests_fields_are_applied(server):
     same(embedding("good a taxi"), model="prompted", normalize=True)
     same(hidden("a taxi").mean(0), model="plain", normalize=False, user="me", precision="float32", input_type="query")
     same(embedding("is a shared taxi"), "what is a shared taxi", truncate=True, truncation_direction="Left")
+    same(embedding("is a shared taxi"), "what is a shared taxi", truncate=True, truncation_direction="left\n")
 
 
 @pytest.mark.parametrize(
@@ -89,10 +97,28 @@ def test_a_requests_fields_are_refused_by_name(server, fields, words):
 
 
 def test_scores_that_tie_after_the_sigmoid_are_ranked_as_before_it(server):
-    body = {"query": "good", "texts": ["a", "taxi", "bird"]}
+    body = {"query": "good", "texts": ["a", "taxi", "bird"], "model": "crossed"}
     assert [each["index"] for each in server.request("POST", "/rerank", body).json()] == [1, 2, 0]
     assert [each["index"] for each in server.request("POST", "/rerank", body | {"top_n": 2}).json()] == [1, 2]
     assert server.request("POST", "/rerank", body | {"top_k": 2}).refuses("use top_n")
+
+
+def test_files_that_choose_no_activation_give_logits_but_not_on_coheres_route(server):
+    # No model is named: the one that also gives its tokens' vectors is passed over.
+    ranked = server.request("POST", "/rerank", {"query": "good", "texts": ["bad", "a"]}).json()
+    assert ranked == [{"index": 1, "score": 19}, {"index": 0, "score": 0}]
+    ranked = server.request("POST", "/v2/rerank", {"query": "good", "documents": ["bad", "a"]}).json()["results"]
+    assert [each["relevance_score"] for each in ranked] == pytest.approx([1, 0.5])
+
+
+def test_a_steps_file_is_read_in_any_case_and_with_a_byte_order_mark(server):
+    np.testing.assert_allclose(vectors(embed(server, "a taxi", model="cased")), [unit(TAXI.max(0))], atol=1e-5)
+
+
+def test_another_servers_field_passes_where_it_asks_for_what_is_done(server):
+    assert embed(server, "a", model="plain", normalize_embeddings=True, normalized=True).status == 200
+    assert embed(server, "a", model="plain", normalized=False).refuses("use normalize")
+    assert embed(server, "a", model="prompted", normalize_embeddings=True).refuses("use normalize")
 
 
 def test_ids_from_openais_tokenizer_are_refused_and_doubtful_ones_logged_once(server):
@@ -132,6 +158,10 @@ DECODER = {"architectures": ["LlamaForCausalLM"]}
         (pooled("pooler_output"), None, {}, TAXI.max(0)),
         (pooled("pooler_output", "tokens"), None, {}, unit(TAXI.mean(0))),
         (lookup(), None, {"about": DECODER}, unit(TAXI[-1])),
+        (lookup(), None, {"about": {"architectures": ["Qwen2Model"]}}, unit(TAXI[-1])),
+        (lookup(), None, {"about": {"model_type": "gpt_neox"}}, unit(TAXI[-1])),
+        (lookup(), None, {"about": {"architectures": ["LlamaBiModel"], "model_type": "llama"}}, unit(TAXI.mean(0))),
+        (lookup(), None, {"about": {"model_type": "gemma3", "use_bidirectional_attention": True}}, unit(TAXI.mean(0))),
         (lookup(), None, {"about": DECODER | {"is_causal": False}}, unit(TAXI.mean(0))),
         (
             lookup(),
@@ -186,16 +216,18 @@ def test_a_graph_that_cannot_leave_a_prompt_out_of_its_pooling_refuses_only_prom
 
 
 def test_convert_refuses_a_model_whose_answer_is_not_its_librarys(load_engine, tmp_path):
-    def compared(vector):
+    def compared(vector, **said):
         case = {"input": "a taxi", "options": {}, "answer": vector.tolist()}
-        (tmp_path / "answers.json").write_text(json.dumps({"library": "Its library", "cases": [case]}))
+        (tmp_path / "answers.json").write_text(json.dumps({"library": "Its library", "cases": [case], **said}))
         return compare_task(engine, tmp_path / "answers.json")
 
     engine = load_engine(lookup())
     assert "matches Its library" in compared(unit(TAXI.mean(0)))[0]
     for wrong in (unit(TAXI[0]), TAXI.mean(0), unit(TAXI.mean(0))[:3]):
         with pytest.raises(ConvertError, match=r'on "a taxi", differs from Its library .* mean token pooling'):
-            compared(wrong)
+            compared(wrong, takes_the_mean=True)
+    engine = load_engine(lookup(), about={"architectures": ["GPT2Model"]})
+    assert "and jitney its last" in compared(unit(TAXI.mean(0)), takes_the_mean=True)[0]
 
 
 def test_a_reader_is_the_same_in_another_process(load_engine):

@@ -135,7 +135,7 @@ class TextReader:
         return len(ids) - 1 if template[-1].part is None or (last and last.special) else len(ids)
 
     def _keeper(self, direction: str | None) -> Any:
-        return _keep_end if (direction or self.settings.direction).lower() == "left" else _keep_start
+        return _keep_end if (direction or self.settings.direction)[0] in "lL" else _keep_start
 
     def _sizes(self, lengths: list[int], room: int, position: int) -> list[int]:
         """How many tokens of each text are kept."""

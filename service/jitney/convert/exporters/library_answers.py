@@ -47,6 +47,7 @@ def record(source: Path, workspace: Path, model: Any, tokenizer: Any, processor:
             return
         elif kind := _sentence_kind(source, model):
             found["library"], cases = "Sentence Transformers", list(_of_sentences(source, kind))
+            found["takes_the_mean"] = not (source / "modules.json").is_file()
         else:
             cases = list(_of_texts(model, tokenizer))
     except Exception as error:
