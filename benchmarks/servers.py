@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,15 +48,10 @@ class PeerSettings(NamedTuple):
             words += f", {self.threads} threads"
         return words
 
-    def command(self, peer: str, *arguments: str | Path) -> Command:
-        program: Command = [
-            "env",
-            f"PEER_THREADS={self.threads}",
-            peer_python(peer),
-            "-m",
-            f"benchmarks.peers.{peer}_server",
-        ]
-        return [*program, *arguments, self.max_rows, self.wait_ms, self.workers]
+    def command(self, peer: str, *arguments: str | Path, program: str = "") -> Command:
+        python: Command = ["env", f"PEER_THREADS={self.threads}", peer_python(peer)]
+        module = f"benchmarks.peers.{program or peer}_server"
+        return [*python, "-m", module, *arguments, self.max_rows, self.wait_ms, self.workers]
 
 
 @dataclass(frozen=True)
@@ -145,11 +140,14 @@ def jitney(
     program: Path = JITNEY,
     grpc: bool = False,
     workers: int | None = None,
+    allow_code: bool = False,
 ) -> Iterator[Server]:
     port, grpc_port = free_port(), free_port()
     command: Command = [program, "serve", *models, "--port", port]
     if workers is not None:
         command = [*command, "--workers", workers]
+    if allow_code:
+        command = [*command, "--allow-code"]
     if grpc:
         command = [*command, "--grpc-port", grpc_port]
     with serving(name, command, port, "/v2/health/ready", cores) as server:
@@ -158,28 +156,50 @@ def jitney(
 
 @contextmanager
 def mosec(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> Iterator[Server]:
-    port = free_port()
-    command: Command = [
-        *settings.command("mosec", workload.model, workload.infer_path),
-        *(f"--address={HOST}", f"--port={port}", "--log-level=error", "--timeout=10000"),
-    ]
-    with serving("mosec", command, port, "/", cores) as server:
+    with _mosec(settings.command("mosec", workload.model, workload.infer_path), cores) as server:
         yield server
 
 
 @contextmanager
+def mosec_handler(folder: Path, route: str, settings: PeerSettings) -> Iterator[Server]:
+    with _mosec(settings.command("mosec", folder, route, program="mosec_handler"), ONE_CORE) as server:
+        yield server
+
+
+def _mosec(command: Command, cores: Sequence[int]) -> AbstractContextManager[Server]:
+    port = free_port()
+    flags = (f"--address={HOST}", f"--port={port}", "--log-level=error", "--timeout=10000")
+    return serving("mosec", [*command, *flags], port, "/", cores)
+
+
+@contextmanager
 def triton(workload: Workload, settings: PeerSettings, cores: Sequence[int]) -> Iterator[Server]:
-    port, grpc_port, grpc = free_port(), free_port(), workload.protocol == "grpc"
     with TemporaryDirectory() as scratch:
-        command: Command = [
-            *settings.command("triton", workload.model, scratch),
-            *(f"--http-address={HOST}", f"--http-port={port}", f"--http-thread-count={len(cores)}"),
-            *(f"--allow-grpc={str(grpc).lower()}", f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"),
-            "--allow-gpu-metrics=false",
-            *(f"--metrics-address={HOST}", f"--metrics-port={free_port()}", "--log-info=false"),
-        ]
-        with serving("triton", command, port, "/v2/health/ready", cores) as server:
-            yield replace(server, grpc_address=f"{HOST}:{grpc_port}") if grpc else server
+        command = settings.command("triton", workload.model, scratch)
+        with _triton(command, cores, workload.protocol == "grpc") as server:
+            yield server
+
+
+@contextmanager
+def triton_repository(repository: Path, cores: Sequence[int] = ONE_CORE, grpc: bool = False) -> Iterator[Server]:
+    with TemporaryDirectory() as scratch:
+        program: Command = [peer_python("triton"), "-m", "benchmarks.peers.triton_repository_server"]
+        with _triton([*program, repository, scratch], cores, grpc) as server:
+            yield server
+
+
+@contextmanager
+def _triton(command: Command, cores: Sequence[int], grpc: bool) -> Iterator[Server]:
+    port, grpc_port = free_port(), free_port()
+    command = [
+        *command,
+        *(f"--http-address={HOST}", f"--http-port={port}", f"--http-thread-count={len(cores)}"),
+        *(f"--allow-grpc={str(grpc).lower()}", f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"),
+        "--allow-gpu-metrics=false",
+        *(f"--metrics-address={HOST}", f"--metrics-port={free_port()}", "--log-info=false"),
+    ]
+    with serving("triton", command, port, "/v2/health/ready", cores) as server:
+        yield replace(server, grpc_address=f"{HOST}:{grpc_port}") if grpc else server
 
 
 @contextmanager

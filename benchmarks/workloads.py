@@ -23,6 +23,7 @@ REQUEST_COUNT = 256
 PICTURE_COUNT = 8
 PICTURE_SHAPE = (3, 224, 224)
 TABLE_COUNT, TABLE_ROWS, TABLE_COLUMNS = 16, 256, 8
+DOUBLED_VALUES = 16
 DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
 
@@ -103,6 +104,13 @@ def channel_means(folder: Path, shape: tuple[int, int, int] = PICTURE_SHAPE) -> 
     nodes = [helper.make_node("GlobalAveragePool", ["x"], ["means"]), helper.make_node("Flatten", ["means"], ["y"])]
     save(path, nodes, [], shape, shape[0])
     return Workload(path, noise(np.random.default_rng(0), shape, PICTURE_COUNT))
+
+
+def doubling(folder: Path) -> Workload:
+    """The judge of code that does next to nothing."""
+    path = folder / "doubling.onnx"
+    save(path, [helper.make_node("Add", ["x", "x"], ["y"])], [], [DOUBLED_VALUES], DOUBLED_VALUES)
+    return Workload(path, noise(np.random.default_rng(0), [DOUBLED_VALUES], REQUEST_COUNT), is_quick=True)
 
 
 def records(folder: Path) -> Workload:

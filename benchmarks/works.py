@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks import embedding, scaling, servers, tables, workloads
+from benchmarks import embedding, scaling, servers, tables, user_code, workloads
 from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
 from benchmarks.many_models import many_models
@@ -111,6 +111,10 @@ WORKS = {
     "table-many": Work(tables.many_records, ("jitney", "mlserver")),
     "table-decode": Work(tables.decoding),
     "grpc": Work(grpc, ("jitney", "triton")),
+    "python-model": Work(lambda plan: user_code.python_model(plan, user_code.BATCHED), ("jitney", "triton")),
+    "python-model-unbatched": Work(lambda plan: user_code.python_model(plan, [NO_BATCHES]), ("jitney", "triton")),
+    "handler": Work(user_code.mlp_handler, ("jitney", "mosec")),
+    "handler-instances": Work(user_code.two_instances),
     "p99-small-mlp": Work(lambda plan: tail_latency(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),
     "p99-wide-mlp": Work(lambda plan: tail_latency(workloads.wide_mlp(BUILD), plan), BATCHING_SERVERS),
     "shared-small-mlp": Work(lambda plan: shared_cores(workloads.small_mlp(BUILD), plan), BATCHING_SERVERS),

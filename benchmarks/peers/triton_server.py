@@ -1,20 +1,16 @@
-"""Writes a model repository and becomes the tritonserver that nvidia-pytriton bundles.
+"""Triton, running an ONNX file in its Python backend.
 
-PyTriton's own API would add a proxy process to every request, so the Python backend runs the model directly.
 Arguments: MODEL EMPTY_FOLDER MAX_ROWS WAIT_MS WORKERS, then tritonserver's own flags.
 """
 
-import os
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.session import open_session
+from benchmarks.peers.triton_repository_server import become_triton
 
-TRITON = Path(sysconfig.get_path("purelib"), "pytriton", "tritonserver")
-STUB = TRITON / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
 DATA_TYPES = {"tensor(float)": "TYPE_FP32", "tensor(int64)": "TYPE_INT64"}
 
 
@@ -40,16 +36,9 @@ def config(model: Path, max_rows: int, wait_ms: int, workers: int) -> str:
 
 if __name__ == "__main__":
     model, scratch = map(Path, sys.argv[1:3])
-    shutil.copytree(TRITON / "backends", scratch / "backends", copy_function=os.symlink)
-    (scratch / "backends" / "python" / STUB.name).symlink_to(STUB)
     folder = scratch / "models" / model.stem
     (folder / "1").mkdir(parents=True)
     (folder / "config.pbtxt").write_text(config(model, *map(int, sys.argv[3:6])))
     (folder / "1" / "model.onnx").symlink_to(model)
     shutil.copy(Path(__file__).with_name("triton_model.py"), folder / "1" / "model.py")
-    # The stub embeds Python: it finds this venv through PATH, and libpython through the loader.
-    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    os.environ["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
-    binary = str(TRITON / "bin" / "tritonserver")
-    folders = [f"--model-repository={scratch / 'models'}", f"--backend-directory={scratch / 'backends'}"]
-    os.execv(binary, [binary, *folders, *sys.argv[6:]])
+    become_triton(scratch / "models", scratch, sys.argv[6:])
