@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from jitney_runtime.core.datatypes import BY_DTYPE, BY_NAME, BYTES, Array, Tensors
+from jitney_runtime.core.envelope import Envelope
 
 # An answer for each of a request's items, or the first error.
 Result = Sequence[Tensors] | Exception
@@ -29,22 +30,25 @@ class Request(Struct):  # made several times faster than a dataclass
     for_task: bool = False  # the items come from the task's reader, and the answers go to its head
     is_admitted: bool = False  # it continues work already accepted, so it is not refused for lack of room
     timeline: list[Interval] | None = None  # if set, its waits and runs are added before it is answered
+    envelope: Envelope | None = None  # only for an engine that `takes_envelopes`
 
 
 class _Stacked:
     """Tensors of one shape for several callers, held as one array for each name. Its first axis is the callers."""
 
-    __slots__ = ("size", "tensors")
+    __slots__ = ("envelope", "size", "tensors")
 
-    def __init__(self, tensors: Tensors, size: int) -> None:
+    def __init__(self, tensors: Tensors, size: int, envelope: Envelope | None = None) -> None:
         self.tensors, self.size = tensors, size
+        self.envelope = envelope  # of each of a stack's requests
 
     def __len__(self) -> int:
         return self.size
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As plain values, which cross between processes several times faster than numpy's own form."""
-        return type(self), ({}, self.size), [(name, *_plain(array)) for name, array in self.tensors.items()]
+        tensors = [(name, *_plain(array)) for name, array in self.tensors.items()]
+        return type(self), ({}, self.size, self.envelope), tensors
 
     def __setstate__(self, tensors: list[tuple[str, str, tuple[int, ...], Any]]) -> None:
         for name, datatype, shape, data in tensors:
@@ -63,7 +67,7 @@ class Stack(_Stacked, Sequence[Request]):
     """A group of plain requests. An engine may treat it as any other group, or queue it whole."""
 
     def __getitem__(self, place: Any) -> Any:
-        return Request([self.of(place)])
+        return Request([self.of(place)], envelope=self.envelope)
 
     def __iter__(self) -> Iterator[Request]:
         return map(self.__getitem__, range(self.size))
