@@ -56,10 +56,19 @@ class Builder:
         )
         return Image(self.buildah, name)
 
+    def tag(self, image, name):
+        run(*self.buildah, "tag", image.name, name)
+
+    def build_folder(self, folder, name):
+        """A Dockerfile that installs nothing."""
+        flags = ["--isolation=chroot", "--format=docker", "--pull-never"]
+        run(*self.buildah, "build", *flags, f"--tag={name}", folder, timeout=600)
+        return Image(self.buildah, name)
+
 
 class Image:
     def __init__(self, buildah, name):
-        self._buildah = buildah
+        self._buildah, self.name = buildah, name
         self.config = json.loads(run(*buildah, "inspect", "--type=image", name))["Docker"]["config"]
         self._container = run(*buildah, "from", "--pull-never", name, timeout=600).strip()
         self.root = Path(run(*buildah, "mount", self._container).strip())

@@ -1,5 +1,7 @@
 """The chart on a real API server, in a namespace that enforces the restricted profile."""
 
+import shlex
+
 import pytest
 import yaml
 
@@ -8,6 +10,7 @@ from tests.deploy.cluster import control_plane
 from tests.support.docs import blocks
 from tests.support.outside import data
 from tests.support.servers import wait_for
+from tests.support.tutorial import commands_of, make_folder, run_script
 
 pytestmark = pytest.mark.deploy
 
@@ -63,6 +66,17 @@ def test_the_manuals_values_are_strictly_valid(cluster, operators):
     assert examples
     for example in examples:
         assert cluster.objections(manifest(yaml.safe_load(example))) == "", example
+
+
+def test_the_tutorials_release_installs_and_has_what_its_next_commands_name(cluster, tmp_path):
+    folder = make_folder(tmp_path)
+    _, write_values, install, status, forward = commands_of("Deploy it")
+    run_script(write_values, folder)
+    cluster.run(*shlex.split(install), cwd=folder)
+    wait_for(lambda: len(pods_of(cluster, "minilm")) == 2)
+    assert cluster.get(shlex.split(status)[-1])["kind"] == "Deployment"
+    *_, service, port = shlex.split(forward)
+    assert int(port) in [each["port"] for each in cluster.get(service)["spec"]["ports"]]
 
 
 @pytest.mark.parametrize("release", ["jitney", "v1.2", "r" * 53])

@@ -9,18 +9,22 @@ import sys
 import httpx
 import pytest
 
-from tests.support.docs import blocks, curl_lines, run_curl
+from tests.support.docs import blocks, curl_lines, run_curl, steps, text_of
 from tests.support.outside import ROOT
 from tests.support.servers import serving, wait_for
 
 pytestmark = pytest.mark.timeout(1500)
 
 
+def bundled_example():
+    """The README's command that serves it, the one that calls it, and the answer."""
+    ((script, answer),) = [step for step in steps(text_of("README.md")) if "seven.json" in step[0]]
+    return *script.splitlines(), answer
+
+
 def check_readme_prediction(port, cwd=ROOT):
-    found, shown = (
-        json.loads(run_curl(curl_lines("README.md")[0], port, cwd)),
-        json.loads(blocks("README.md", "json")[0]),
-    )
+    _, call, answer = bundled_example()
+    found, shown = json.loads(run_curl(call, port, cwd)), json.loads(answer)
     found_score, found_class = found["outputs"][0].pop("data")[0].split(":", 1)
     shown_score, shown_class = shown["outputs"][0].pop("data")[0].split(":", 1)
     assert (found, found_class, float(found_score)) == (shown, shown_class, pytest.approx(float(shown_score), abs=1e-4))
@@ -42,7 +46,7 @@ def test_the_python_examples_run():
 
 
 @pytest.mark.slow
-def test_the_readmes_first_command_serves_from_a_fresh_clone(clone):
+def test_the_readmes_command_serves_from_a_fresh_clone(clone):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
 
@@ -53,7 +57,7 @@ def test_the_readmes_first_command_serves_from_a_fresh_clone(clone):
         except httpx.ConnectError:
             return False
 
-    command = blocks("README.md", "sh")[0].partition("#")[0].split()
+    command = bundled_example()[0].split()
     make = subprocess.Popen(command, cwd=clone, env=os.environ | {"JITNEY_PORT": str(port), "MAKEFLAGS": ""})
     try:
         wait_for(is_ready, 1200)
