@@ -34,7 +34,7 @@ class Intake:
         bounds: Sequence[Bound] = (),
         table: Table | None = None,
     ) -> None:
-        self._signature = signature
+        self.signature = signature
         self._collator = collator
         self._index_ranges = index_ranges
         self._bounds = bounds
@@ -51,7 +51,7 @@ class Intake:
             shapes += (name, array.dtype, array.shape)
         form = self._forms.get(shapes)
         if form is None:
-            self._signature.check(inputs)
+            self.signature.check(inputs)
             padding = self._collator.padding
             if padding and not padding.mask and (fitted := padding.fit(inputs)) is not inputs:
                 return self.accept(fitted)
@@ -91,7 +91,7 @@ class Intake:
         sizes: dict[str, int] = {}
         batch_axes = self._collator.layout.input_axes if self._collator.layout else {}
         for name, array in inputs.items():
-            for axis, axis_name in enumerate(self._signature.inputs[name].axis_names):
+            for axis, axis_name in enumerate(self.signature.inputs[name].axis_names):
                 is_tied = axis_name and axis != batch_axes[name]
                 if is_tied and sizes.setdefault(axis_name, array.shape[axis]) != array.shape[axis]:
                     return False

@@ -81,8 +81,8 @@ class Policy(Generic[T]):
         ahead = sum(work for other, work in self._work_by_priority.items() if other <= priority)
         return self.costs.at_best(ahead) / self.instances
 
-    def would_admit(self, callers: int, rows: int, nbytes: int) -> bool:
-        """Whether so many new callers, with these rows and bytes in all, would each be admitted."""
+    def would_admit(self, callers: int, rows: int, nbytes: int, work: int) -> bool:
+        """Whether so many new callers, with these rows, bytes and work in all, would each be admitted."""
         limits, waiting = self.queue_limits, self.tickets + self.held
         if waiting + callers > limits.max_requests or self.rows + self.held + rows > limits.max_rows:
             return False
@@ -91,7 +91,7 @@ class Policy(Generic[T]):
         priority = limits.default_priority
         if self._by_level is not None and self._by_level[priority] + callers > limits.level(priority).max_requests:
             return False
-        wait = self._wait(priority) + self.costs.at_best(nbytes) / self.instances
+        wait = self._wait(priority) + self.costs.at_best(work) / self.instances
         return self.tickets + callers <= ALWAYS_ADMITTED or wait <= limits.max_seconds
 
     def admit(self, ticket: T) -> None:

@@ -38,7 +38,7 @@ def queue_whole(batcher: Batcher, start: Start, stack: Stack, on_done: OnDone) -
         inputs, form = batcher.intake.accept(_end_to_end(stack.tensors))
     except JitneyError:
         return None
-    if form.key is None or not batcher.policy.would_admit(stack.size, form.rows, form.nbytes):
+    if form.key is None or not batcher.policy.would_admit(stack.size, form.rows, form.nbytes, form.nbytes):
         return None
     rows = form.rows // stack.size
     rows_a_batch = batcher.policy.rows_that_fit(form.width) // batcher.policy.instances  # so that each gets a share

@@ -186,6 +186,7 @@ class ModelConfig(_Section):
     runner: Annotated[Literal["auto", "plain", "bucketed"], _any_case] = "auto"
     cuda_graphs: bool | None = None  # None: jitney's default
     isolate: bool = False
+    instances: Annotated[Count, Field(le=64)] = 1  # processes that run its Python
     batching: BatchingConfig = BatchingConfig()
     padding: PaddingConfig | None = None
     sequence: SequenceConfig | None = None

@@ -41,6 +41,11 @@ class Options(pydantic.BaseModel):
         "Set a key of model.yaml for every model, such as batching.max_rows=8. May be repeated.",
         see="models.md#settings-from-the-command-line",
     )
+    allow_code: bool = setting(
+        False,
+        "Run handler.py and Triton's model.py. Whoever can write to the models' folder or bucket can then run code.",
+        see="handlers.md",
+    )
     watch: bool = setting(
         False, "Pick up new, changed and removed models.", see="versions.md#changing-models-while-serving"
     )

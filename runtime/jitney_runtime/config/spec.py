@@ -10,6 +10,7 @@ from jitney_runtime.config.model_yaml import ROLL_OUT_KEYS, ModelConfig, read_co
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.overrides import overridden_keys, with_overrides
 from jitney_runtime.config.triton_file import TritonConfig, read_triton_config
+from jitney_runtime.core.code import Handler
 from jitney_runtime.core.cores import recent_usable_cores
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.core.limits import QueueLimits
@@ -30,6 +31,7 @@ class Spec(ModelConfig):
     preferred_rows: tuple[int, ...]
     session: Mapping[str, object]  # attributes of onnxruntime's SessionOptions
     declared: TritonConfig | None  # config.pbtxt, for the tensors, labels and warm-up requests that it declares
+    handler: Handler | None = None  # once it has loaded
 
     def origin(self, key: str) -> str:
         return self.origins.get(key) or self.origins.get(key.partition(".")[0], "the default")

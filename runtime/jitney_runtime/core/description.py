@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from jitney_runtime.core.code import Handler
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
@@ -85,6 +86,14 @@ class Description:
     steps: Sequence[str] = ()  # a pipeline's, and what crosses between them
     declared: Mapping[str, Any] = field(default_factory=dict)  # fields of /config that its files decide
     has_batch_axis: bool | None = None  # whether Triton would take axis 0 for the batch; None without a config.pbtxt
+    handler: Handler | None = None
+
+    def input_axis(self, name: str) -> int | None:
+        """Where an input's rows are. None: each instance holds the whole of it."""
+        if self.layout:
+            return self.layout.input_axes.get(name)
+        spec = self.signature.inputs[name]
+        return None if spec.optional or spec.shape == () else 0
 
     @property
     def device(self) -> str:

@@ -33,6 +33,10 @@ class RunStoppedError(DeviceError):
     """A run passed its time limit, and was stopped. The device is sound."""
 
 
+class CodeError(JitneyError):
+    """A model's own Python has failed, through no fault of the request."""
+
+
 class InvalidRequestError(JitneyError):
     """The request is malformed, or the model fails on it when it runs alone."""
 

@@ -16,6 +16,7 @@ from jitney_runtime.batching.sequences import Sequences, check_state
 from jitney_runtime.config.model_yaml import PIPELINE_KEYS, ROLL_OUT_KEYS
 from jitney_runtime.config.options import Options
 from jitney_runtime.config.spec import Spec, resolve
+from jitney_runtime.core.code import NEEDS_THE_FLAG
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, LoadLaterError, RunStoppedError, quote
 from jitney_runtime.core.stats import ModelStats
@@ -27,15 +28,18 @@ from jitney_runtime.devices.watchdog import last_stop, stuck_work
 from jitney_runtime.graph.cutting import cut, prune
 from jitney_runtime.graph.files import Graph, read_graph, weight_files
 from jitney_runtime.graph.prepare import prepare
+from jitney_runtime.handlers.instances import CodeHost
 from jitney_runtime.loading.declared import check_types, declare_tensors
 from jitney_runtime.loading.describing import describe_graph, with_declared, with_table
+from jitney_runtime.loading.handler import load_handled, load_handler
 from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.loading.snapshots import listed_on_disk, snapshot
+from jitney_runtime.loading.triton_python import load_triton_python
 from jitney_runtime.loading.warm_up import warm_up
 from jitney_runtime.pipelines.pipeline import Pipeline, describe_pipeline
 from jitney_runtime.pipelines.wiring import make_step, wire
 from jitney_runtime.sources.hub import downloaded
-from jitney_runtime.sources.source import Source
+from jitney_runtime.sources.source import HANDLER_FILE, Source
 from jitney_runtime.tasks.choice import OpenTask, open_task
 from jitney_runtime.tasks.sparse import untranspose
 
@@ -50,6 +54,7 @@ _KEYS_WITH_PLACEMENT = {
     "outputs",
     "isolate",
 }
+_KEYS_OF_CODE = {"batching", "threads", "isolate"}
 
 
 class IsolationWantedError(Exception):
@@ -67,6 +72,7 @@ class Host:
     on_weights: Callable[[Collection[Path]], None] = lambda paths: None  # external ones, before they are read
     on_shortage: Callable[[str, Shortage], None] = lambda model, shortage: None
     on_fault: Callable[[str], None] = lambda model: None
+    on_restart: Callable[[bool], None] = lambda has_died: None  # as `CodeHost` has it
     isolates: Callable[[Spec], bool] | None = None  # whether a model gets a process of its own; None: none can
 
 
@@ -77,19 +83,38 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
         raise LoadError(source.problem)
     source = downloaded(source, named_files)
     spec = resolve(source, options, count_gpus, host.models)
-    if spec.pipeline or source.path.is_dir():
-        return _load_pipeline(spec, host)
-    if host.isolates and host.isolates(spec):
+    code, code_host = source.code_file, CodeHost(host.stats, host.find_model, host.on_weights, host.on_restart)
+    if code == source.path:
+        return _load_code(spec, code_host)
+    if spec.is_set("instances") and not code:
+        raise LoadError(
+            f"{spec.origin('instances')}: `instances` counts the processes of a handler.py, and there is none; "
+            "for several copies of an ONNX model, list its device several times, as in `device: [cpu, cpu]`"
+        )
+    is_pipeline = bool(spec.pipeline) or source.path.is_dir()
+    if not is_pipeline and host.isolates and host.isolates(spec):
         raise IsolationWantedError
-    engine = _load_file(spec, options, host)
+    load_model = partial(_load_pipeline if is_pipeline else _load_file, host=host)
+    engine = load_handled(spec, code_host, load_model) if code and options.allow_code else load_model(spec)
+    notes = list(engine.description.notes)
+    if code and not options.allow_code:
+        notes.append(f"{code.name} is not run: {NEEDS_THE_FLAG}")
     if spec.isolate and not host.isolates:
-        note = "isolate: only `jitney serve`, on Linux, gives a model a process of its own"
-        engine.description = replace(engine.description, notes=[*engine.description.notes, note])
+        notes.append("isolate: only `jitney serve`, on Linux, gives a model a process of its own")
+    engine.description = replace(engine.description, notes=notes)
     return engine
 
 
-def _load_file(spec: Spec, options: Options, host: Host) -> Engine:
-    source = spec.source
+def _load_code(spec: Spec, host: CodeHost) -> Engine:
+    if not spec.options.allow_code:
+        raise LoadError(f"{spec.source.path} is Python code, and {NEEDS_THE_FLAG}")
+    _allow_only(spec, _KEYS_OF_CODE, "a model that is Python code")
+    is_handler = spec.source.path.name.lower() == HANDLER_FILE
+    return load_handler(spec, host) if is_handler else load_triton_python(spec, host)
+
+
+def _load_file(spec: Spec, host: Host) -> Engine:
+    source, options = spec.source, spec.options
     # The file's bytes, and the graph parsed from them.
     require_memory(Cpu(), 2 * source.path.stat().st_size, options.memory_reserve_bytes)
     graph = read_graph(source.path)
@@ -200,5 +225,5 @@ def _devices(names: Sequence[str]) -> list[Device]:
 
 
 def _allow_only(spec: Spec, keys: set[str], beside: str) -> None:
-    if others := {key for key in spec.origins if "." not in key} - keys - ROLL_OUT_KEYS:
+    if others := {key for key in spec.origins if "." not in key} - keys - ROLL_OUT_KEYS - {"instances"}:
         raise LoadError(f"{spec.origin(min(others))}: `{min(others)}` cannot be used with {beside}")

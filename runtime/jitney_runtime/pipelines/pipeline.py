@@ -189,6 +189,7 @@ def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[s
         refused_task=None,
         unknown_fields={},
         takes_stacks=False,
+        handler=None,
         runner="pipeline",
         signature=wiring.signature,
         labels={name: names for name, names in labels.items() if name in outputs},

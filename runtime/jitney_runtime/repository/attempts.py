@@ -63,7 +63,7 @@ def _load(
     attempt: Attempt, source: Source, stamps: Stamps, options: Options, host: Host, settle_seconds: float
 ) -> None:
     def note_weights(paths: Collection[Path]) -> None:
-        attempt.weights = stamps_of(paths)
+        attempt.weights = stamps_of(paths) | attempt.weights
         for path, stamp in attempt.weights.items():
             if stamp and (0 <= time.time() - stamp.changed_ns / 1e9 < settle_seconds or is_being_written(path)):
                 raise LoadLaterError(f"{path} is still being written")

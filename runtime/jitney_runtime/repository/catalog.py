@@ -25,7 +25,12 @@ log = logging.getLogger(__name__)
 
 class Catalog:
     def __init__(
-        self, places: Iterable[Place], cache_folder: Path, may_be_empty: bool = False, overrides: Overrides = ()
+        self,
+        places: Iterable[Place],
+        cache_folder: Path,
+        may_be_empty: bool = False,
+        overrides: Overrides = (),
+        allow_code: bool = False,
     ) -> None:
         """Downloads nothing. Raises LoadError for a place that is plainly wrong."""
         self._places = list(dict.fromkeys(os.fspath(place) for place in places))
@@ -36,7 +41,7 @@ class Catalog:
         }
         self.downloads = Downloads(self._mirrors)
         self._may_be_empty = may_be_empty
-        self._overrides = overrides
+        self._overrides, self._allow_code = overrides, allow_code
         self._repositories: set[str] = set()
         self._found = {place: self._list(place) for place in self._places if place not in self._mirrors}
         self._unreadable: set[str] = set()
@@ -119,7 +124,7 @@ class Catalog:
         mirror = self._mirrors.get(place)
         path = mirror.path if mirror else Path(place).expanduser().absolute()
         try:
-            listings = find_listings(path, place in self._repositories, self._overrides)
+            listings = find_listings(path, place in self._repositories, self._overrides, self._allow_code)
         except NoModelError as error:
             if self._may_be_empty:
                 return []

@@ -59,7 +59,7 @@ class Keeper(Repository):
         super().__init__()
         find_device(options.device)  # an unusable device is one error, not one for each model
         self.kept: dict[str, dict[str, Kept]] = {}
-        self._catalog = Catalog(places, options.cache_folder, may_be_empty, options.set)
+        self._catalog = Catalog(places, options.cache_folder, may_be_empty, options.set, options.allow_code)
         self._options = options
         self._reports = MemoryReports(options.report_folder, lambda: self.engines, options.model_dump())
         self.unloaded: set[str] = set()  # on request; they stay so until they are asked for
@@ -211,6 +211,7 @@ class Keeper(Repository):
         graphs = sum(not each.listing.config.pipeline for each in self._intake.accepted.values())
         isolation = self._isolation
         host = Host(self._step_engine, graphs, entry.stats, on_shortage=self._reports.write, on_fault=self.on_fault)
+        host = replace(host, on_restart=partial(self._on_restart, asyncio.get_running_loop()))
         host = replace(host, isolates=isolation.is_for) if isolation else host
         stamps, started = sighting.stamps[source.version], time.monotonic()
         attempt = await background.run(attempt_load, source, stamps, self._options, host, settle_seconds)
@@ -222,6 +223,18 @@ class Keeper(Repository):
         self._intake.note_weights(source, sighting, attempt.weights)
         entry.retry_at = started + RETRY_WAIT * (time.monotonic() - started) if attempt.may_pass else None
         _record(entry, source, attempt, self._mark(sighting, source))
+
+    def _on_restart(self, loop: asyncio.AbstractEventLoop, has_died: bool) -> None:
+        """Of a process that runs a model's code. It is called on a thread."""
+
+        def note() -> None:
+            self.deaths += has_died
+            self.on_change()
+
+        try:
+            loop.call_soon_threadsafe(note)
+        except RuntimeError:  # `load_all` had a loop of its own
+            note()
 
     def _on_death(self, entry: Kept, engine: IsolatedEngine, death: Death) -> None:
         """The dead engine keeps its place, and refuses, so that its callers never get another version's answers."""

@@ -1,20 +1,36 @@
 """Finds the models that a path holds: a file, a model folder or a repository."""
 
+import logging
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from jitney_runtime.config.overrides import Overrides
-from jitney_runtime.config.spec import read_settings
+from jitney_runtime.config.spec import Stated, read_settings
+from jitney_runtime.core.code import NEEDS_THE_FLAG
 from jitney_runtime.core.errors import LoadError, NoModelError
 from jitney_runtime.repository.listings import Listing, list_only_version, list_versions, listing_of
 from jitney_runtime.sources.foreign import advice
-from jitney_runtime.sources.source import SETTINGS_FILES, SIDE_FILES, Source, entries, is_variant, is_version
+from jitney_runtime.sources.source import (
+    HANDLER_FILE,
+    SETTINGS_FILES,
+    SIDE_FILES,
+    Source,
+    entries,
+    is_code,
+    is_variant,
+    is_version,
+)
+
+log = logging.getLogger(__name__)
 
 
-def find_listings(path: Path, is_repository: bool = False, overrides: Overrides = ()) -> list[Listing]:
+def find_listings(
+    path: Path, is_repository: bool = False, overrides: Overrides = (), allow_code: bool = False
+) -> list[Listing]:
     """Raises LoadError if the path itself is at fault. A fault in one of its models goes in that model's listing."""
     try:
-        return [with_checked_name(each) for each in _listings_at(path, is_repository, overrides)]
+        return [with_checked_name(each) for each in _listings_at(path, is_repository, overrides, allow_code)]
     except OSError as error:
         raise LoadError(_unreadable(error)) from error
 
@@ -28,33 +44,45 @@ def with_checked_name(listing: Listing) -> Listing:
     return listing_of(replace(listing.wanted[0], name=name, problem=problem))
 
 
-def _listings_at(path: Path, is_repository: bool, overrides: Overrides) -> list[Listing]:
+def _listings_at(path: Path, is_repository: bool, overrides: Overrides, allow_code: bool) -> list[Listing]:
     if not path.exists():
         raise LoadError(f"{path} does not exist; give a .onnx file, a model folder or a folder of those")
     if not path.is_dir():
+        if path.name.lower() == HANDLER_FILE:
+            return _listings_at(path.parent, False, overrides, allow_code)
         folder = path.parent.parent if _is_hub_layout(path.parent.parent, path.parent) else path.parent
         if not _is_onnx(path) and (way_out := advice(path)):
             raise LoadError(way_out)
         own_folder = folder if is_variant(path.name) else None
         return [list_only_version(Source(path.stem, "1", path, own_folder, overrides=overrides))]
     path = path.resolve() if path.name == ".." else path
-    if not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES))):
-        return [_model_folder(path, overrides)]
-    if listings := [listing for entry in entries(path) if (listing := _entry_of_repository(entry, overrides))]:
+    has_code = not is_repository and bool(_code_files(path))
+    is_model = not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES)))
+    if is_model or (has_code and allow_code):
+        return [_model_folder(path, overrides, allow_code)]
+    if listings := list(filter(None, (_entry_of_repository(entry, overrides, allow_code) for entry in entries(path)))):
+        if has_code:
+            _log_skipped(path)
         return listings
     if _holds(path, SETTINGS_FILES):
-        return [_model_folder(path, overrides)]
+        return [_model_folder(path, overrides, allow_code)]
+    if skipped := [each for each in (path, *entries(path)) if each.is_dir() and _code_files(each)]:
+        raise NoModelError(f"{path} holds no model that can be served: {_only_code(skipped[0])}")
     if way_out := next(filter(None, map(advice, [path, *entries(path)])), None):
         raise LoadError(way_out)
     raise NoModelError(f"{path} holds no model: expected model.onnx, <version>/model.onnx, or .onnx files")
 
 
-def _entry_of_repository(entry: Path, overrides: Overrides) -> Listing | None:
+def _entry_of_repository(entry: Path, overrides: Overrides, allow_code: bool) -> Listing | None:
     if not entry.is_dir():
         return list_only_version(Source(entry.stem, "1", entry, overrides=overrides)) if _is_onnx(entry) else None
     try:
         if _model_files(entry, any_name=True) or _holds(entry, SETTINGS_FILES):
-            return _model_folder(entry, overrides)
+            return _model_folder(entry, overrides, allow_code)
+        if code := _code_files(entry):
+            if allow_code or any(each.name.lower() != HANDLER_FILE for each in code.values()):
+                return _model_folder(entry, overrides, allow_code)
+            _log_skipped(entry)
         # Triton's layout with no config.pbtxt, for another backend.
         problem = next(filter(None, map(_not_onnx, _version_folders(entry))), None)
     except OSError as error:
@@ -67,13 +95,23 @@ def _not_onnx(version: Path) -> str | None:
     return advice(models[0]) or f"{models[0]} is not ONNX, and jitney runs only ONNX models" if models else None
 
 
-def _model_folder(folder: Path, overrides: Overrides) -> Listing:
+@lru_cache(maxsize=1024)  # so that it is said once, and not at every look for changes
+def _log_skipped(folder: Path) -> None:
+    log.warning("code skipped", extra={"model": folder.name, "note": _only_code(folder)})
+
+
+def _only_code(folder: Path) -> str:
+    return f"{folder} holds Python code, and {NEEDS_THE_FLAG}"
+
+
+def _model_folder(folder: Path, overrides: Overrides, allow_code: bool) -> Listing:
     versions = [each.name for each in _version_folders(folder)] or ["1"]
     whole = Source(folder.name, max(versions, key=int), folder, folder, overrides=overrides)
     try:
         settings = read_settings(whole)
         file_name = settings.triton and settings.triton.default_model_filename
         paths = _model_files(folder, any_name=not file_name, file_name=file_name or "model.onnx")
+        paths = _with_code(folder, paths, settings, allow_code)
         if not paths and not settings.config.pipeline:
             raise LoadError(f"{folder} holds no {file_name or 'ONNX'} file, and describes no pipeline")
         if folder in paths.values():
@@ -81,6 +119,40 @@ def _model_folder(folder: Path, overrides: Overrides) -> Listing:
         return list_versions(whole, paths or dict.fromkeys(versions, folder), settings)
     except LoadError as error:
         return listing_of(replace(whole, problem=str(error)))
+
+
+def _with_code(folder: Path, graphs: dict[str, Path], settings: Stated, allow_code: bool) -> dict[str, Path]:
+    """Adds the versions that are code alone."""
+    triton = settings.triton
+    if settings.config.pipeline:
+        return graphs
+    if triton and triton.backend.lower() == "python":
+        name = triton.default_model_filename or "model.py"
+        graphs, code = {}, {each.name: each / name for each in _version_folders(folder) if (each / name).is_file()}
+        if not code:
+            raise LoadError(f"{folder} holds no <version>/{name}, which Triton's Python backend needs")
+    elif graphs and not (allow_code and _version_folders(folder)):
+        return graphs
+    else:
+        code = _code_files(folder)
+    if graphs:  # a handler beside the versions is for each of them
+        code = {version: path for version, path in code.items() if path.parent != folder and path.name != "model.py"}
+    if code and not allow_code:
+        raise LoadError(_only_code(folder))
+    return code | graphs
+
+
+def _code_files(folder: Path) -> dict[str, Path]:
+    """By version: a handler, or a model of Triton's Python backend."""
+
+    def among(place: Path, names: tuple[str, ...]) -> Path | None:
+        found = {entry.name.lower(): entry for entry in entries(place) if is_code(entry.name) and entry.is_file()}
+        return next((found[name] for name in names if name in found), None)
+
+    shared = among(folder, (HANDLER_FILE,))
+    names = (HANDLER_FILE,) if shared else (HANDLER_FILE, "model.py")
+    own = {each.name: path for each in _version_folders(folder) if (path := among(each, names))}
+    return own or ({"1": shared} if shared else {})
 
 
 def _model_files(folder: Path, any_name: bool, file_name: str = "model.onnx") -> dict[str, Path]:

@@ -33,6 +33,9 @@ SIDE_FILES = (
     *SENTENCE_FILES,
     "1_Pooling/config.json",
 )
+HANDLER_FILE = "handler.py"
+# Of folders of Python modules. It also ends a loop of links.
+DEEPEST_PACKAGE = 8
 SIDE_FOLDERS = ("1_Pooling", "samples", "warmup")
 _MODULE_FILES = {
     "Transformer": ("tokenizer.json", "tokenizer_config.json", *SENTENCE_FILES),
@@ -51,7 +54,7 @@ is_variant = re.compile(r"model\b|model_").match
 class Source:
     name: str
     version: str
-    path: Path  # the .onnx file, or the model's folder if it has none
+    path: Path  # the .onnx file, else the .py file, else the model's folder
     folder: Path | None = None  # where model.yaml and labels.txt would be
     problem: str | None = None  # why it cannot be loaded, if that is already known
     address: str | None = None  # the hf:// or s3:// address that it comes from
@@ -64,6 +67,18 @@ class Source:
             return []
         own = self.folder / self.version
         return [own, self.folder] if self.path.is_relative_to(own) else [self.folder]
+
+    @property
+    def code_file(self) -> Path | None:
+        return self.path if is_code(self.path.name) and not self.path.is_dir() else self.side_file(HANDLER_FILE)
+
+    @property
+    def code_folders(self) -> list[Path]:
+        """Where its code's imports are looked for."""
+        return self.folders if self.code_file else []
+
+    def code_files(self) -> list[Path]:
+        return [path for folder in self.code_folders for path in _modules_in(folder, DEEPEST_PACKAGE)]
 
     def side_file(self, *names: str) -> Path | None:
         for folder in self.folders:
@@ -110,7 +125,19 @@ class Source:
                 elif entry.name.lower() in map(str.lower, SIDE_FOLDERS):
                     with suppress(OSError):
                         found += entries(entry)
+        with suppress(LoadError):  # the load will report it
+            found += self.code_files()
         return list(dict.fromkeys(found))
+
+
+def _modules_in(folder: Path, depth: int) -> Iterator[Path]:
+    for entry in entries(folder):
+        if is_code(entry.name) and entry.is_file():
+            yield entry
+        elif depth and entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir():
+            with suppress(OSError):
+                if not (entry / "pyvenv.cfg").exists():
+                    yield from _modules_in(entry, depth - 1)
 
 
 def module_files(name: str, path: Path) -> list[str]:
@@ -129,6 +156,10 @@ def module_files(name: str, path: Path) -> list[str]:
 
 def is_onnx(name: str) -> bool:
     return Path(name).suffix.lower() == ".onnx"
+
+
+def is_code(name: str) -> bool:
+    return name.lower().endswith(".py")
 
 
 def entries(folder: Path) -> list[Path]:

@@ -13,11 +13,13 @@ from jitney_runtime.core.errors import LoadError, LoadLaterError, quote
 from jitney_runtime.sources.buckets import Bucket, Objects, Stored, endpoint
 from jitney_runtime.sources.cache import REPAIR, locked, require_space
 from jitney_runtime.sources.source import (
+    HANDLER_FILE,
     SETTINGS_FILES,
     SIDE_FILES,
     SIDE_FOLDERS,
     NamedFiles,
     Source,
+    is_code,
     is_onnx,
     is_variant,
     is_version,
@@ -126,7 +128,7 @@ class Mirror:
                 self.copied.add(WHOLE if is_whole else model)
             except LoadError as error:
                 failures.append(error)
-                if is_whole or stated or any(is_onnx(key.name) for key in own):
+                if is_whole or stated or any(is_onnx(key.name) or key.name == HANDLER_FILE for key in own):
                     held_back[model] = error
                 if isinstance(error, LoadLaterError):
                     self.bucket.list(is_deep=False)  # if the whole store is out, the others need not each find that
@@ -258,11 +260,11 @@ def _part_of(key: PurePosixPath, is_whole: bool) -> str:
 
 def _is_one_model(objects: Objects) -> bool:
     tops = {key.parts[0].lower() for key in objects}
-    return any(top in (*SIDE_FILES, "model.onnx") or is_version(top) for top in tops)
+    return any(top in (*SIDE_FILES, "model.onnx", HANDLER_FILE) or is_version(top) for top in tops)
 
 
 def _is_of(file: PurePosixPath, key: PurePosixPath) -> bool:
-    return key == file or key.name.lower() in SIDE_FILES
+    return key == file or key.name.lower() in SIDE_FILES or is_code(key.name)
 
 
 def _version_folder(key: PurePosixPath) -> PurePosixPath | None:

@@ -63,6 +63,17 @@ class Context:
         """The graph's own, with any fixed length that padding hides from callers."""
         return self.examined.blueprint.signature
 
+    @property
+    def needs_reader(self) -> bool:
+        """Not if a handler makes the model's inputs, and leaves only the answers to the task."""
+        handler = self.config.handler
+        return not (handler and handler.reads and not handler.answers)
+
+    @property
+    def needs_head(self) -> bool:
+        """Not if a handler is given the model's own outputs."""
+        return not (self.config.handler and self.config.handler.answers)
+
     def settings(self, name: str) -> dict[str, Any]:
         """One of Hugging Face's JSON files; empty if it is absent."""
         found = self.source.read_json(name)

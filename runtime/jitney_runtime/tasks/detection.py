@@ -67,6 +67,8 @@ def open_detect(context: Context) -> Draft:
         raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
     usual = (YOLO | context.trained_size, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")
     editor, reader, settings = image.begin(context, *usual)
+    if not context.needs_head:
+        return image.without_head(context, editor, reader, settings)
     resizing = settings.resizing
     is_cropped = resizing and resizing.crop and resizing.crop != resizing.size
     if settings.fit not in ("stretch", "letterbox") or is_cropped:

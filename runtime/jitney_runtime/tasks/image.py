@@ -71,6 +71,8 @@ def open_classify(context: Context) -> Draft:
     if context.metadata.get("task") == "classify" and (trained := context.trained_size):
         usual = (YOLO_CLASSIFIER | trained | {"shortest_edge": min(trained["size"])}, "YOLO's")
     editor, reader, settings = begin(context, *usual)
+    if not context.needs_head:
+        return without_head(context, editor, reader, settings)
     editor.keep_outputs({output.name: output.datatype.onnx_type})
     attached = finish(context, editor, reader, settings)
     trial = attached.examined.try_once()
@@ -84,6 +86,8 @@ def open_embed(context: Context) -> Draft:
     is_token = bool(tokens) and _model_type(context) in _WITH_A_CLASS_TOKEN and (named == TOKENS or not rows)
     spec = context.choose_output(tokens if is_token else rows, VECTORS, "one vector for each picture")
     editor, reader, settings = begin(context, IMAGENET, "ImageNet's")
+    if not context.needs_head:
+        return without_head(context, editor, reader, settings)
     output = editor.op("Flatten", editor.slice(spec.name, 1, 0, 1) if is_token else spec.name)
     editor.keep_outputs({output: spec.datatype.onnx_type})
     unneeded = [name for name in _OF_TEXT if name in context.signature.inputs]
@@ -99,7 +103,10 @@ def open_embed(context: Context) -> Draft:
 
 
 def open_pictures(context: Context) -> Draft:
-    editor, reader, settings = begin(context, IMAGENET, "ImageNet's")
+    return without_head(context, *begin(context, IMAGENET, "ImageNet's"))
+
+
+def without_head(context: Context, editor: Editor, reader: PictureReader, settings: Preprocessing) -> Draft:
     attached = finish(context, editor, reader, settings)
     attached.examined.try_once()
     return Draft(reader, None, [str(settings)], attached)
@@ -141,6 +148,8 @@ def begin(context: Context, usual: dict[str, Any], whose: str) -> tuple[Editor, 
         raise LoadError("it needs a model whose only input is [batch, 3, height, width] or [batch, height, width, 3]")
     settings = resolve(context, spec, usual, whose)
     editor = Editor(context.graph)
+    if not context.needs_reader:
+        return editor, PictureReader("pixels", "pictures", settings.resizing), settings
     editor.insert_before(0)
     editor.remove_input(spec.name)
     if resizing := settings.resizing:
@@ -165,6 +174,8 @@ def finish(
     context: Context, editor: Editor, reader: PictureReader, settings: Preprocessing, is_cut_out: bool = False
 ) -> Attached:
     """`is_cut_out`: only a part of the model is left, which may batch though the whole does not."""
+    if not context.needs_reader:
+        return context.attach(editor, edits_inside=True, is_new_model=is_cut_out)
     if settings.resizing is None:
         return context.attach(editor, _packed(reader, settings), edits_inside=is_cut_out, is_new_model=is_cut_out)
     if settings.resizing.output_size:

@@ -9,6 +9,7 @@ from jitney.protocols import media
 from jitney.protocols.csv_header import Header
 from jitney.protocols.csv_reply import write_csv
 from jitney.protocols.csv_tables import CsvReader
+from jitney.protocols.handler_rows import HandlerDecoder
 from jitney.protocols.predict import PredictDecoder
 from jitney.protocols.tables import table_for
 from jitney.protocols.wire import Decoded, Headers, Reply
@@ -38,6 +39,7 @@ class CsvExchange:
     def encode(self, answers: Sequence[Tensors]) -> Reply:
         outputs, task = list(answers[0] if answers else self.description.signature.outputs), self.description.task
         has_head = self.request.for_task and task is not None and not task.gives_outputs
+        has_head = has_head or bool(self.description.handler and self.description.handler.answers)
         name = outputs[0] if len(outputs) == 1 and not has_head else "prediction"
         body = write_csv(self.inner.encode(answers).body, name, self.description.labels, self.has_header)
         return Reply(200, body, ((b"content-type", self.content_type),))
@@ -46,7 +48,7 @@ class CsvExchange:
 class FormsDecoder:
     def __init__(self, description: Description, settings: Settings) -> None:
         self._description, self._settings = description, settings
-        self.json = PredictDecoder(description, settings)
+        self.json = (HandlerDecoder if description.handler else PredictDecoder)(description, settings)
         self.is_slow = self.json.is_slow
 
     @cached_property
@@ -64,6 +66,10 @@ class FormsDecoder:
         """With a JSON reply. Also gives False for a CSV body that has no header."""
         sent = media.sent(headers)
         if sent.name in media.CSV_TYPES and not _is_json_object(body):
+            if self._description.handler and self._description.handler.reads:
+                raise InvalidRequestError(
+                    "the model's handler takes no table; send rows as JSON, or upload the file with curl -F"
+                )
             header = _STATED.get(sent.options.get("header", ""), header)
             sheet = self._csv.read(body, sent.options.get("charset"), header)
             return self.json.for_table(sheet.tensors, headers), sheet.has_header

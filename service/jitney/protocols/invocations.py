@@ -126,7 +126,7 @@ class InvocationsDecoder:
             has_header = stated == "present" if stated else expects_header
             # SageMaker's deserializers compare the whole of the type.
             decoded = CsvExchange(request, decoded, description, has_header, media.CSV.encode())
-        if request.for_task:
+        if request.for_task or description.handler:
             return decoded
         has_rows_first = description.layout is None or set(description.layout.output_axes.values()) == {0}
         if wanted.name == media.NPY and has_rows_first:

@@ -12,7 +12,7 @@ import orjson
 from jitney.protocols import rows
 from jitney.protocols.json_body import read_part
 from jitney.protocols.json_tensors import write_nested
-from jitney.protocols.table_templates import TableTemplate
+from jitney.protocols.table_templates import ListTemplate
 from jitney.protocols.wire import Decoded, Reply
 from jitney.settings import Settings
 from jitney_runtime.core.binary_tensors import read_base64
@@ -42,7 +42,7 @@ class JsonExchange:
     request: Request
     document: Callable[[Sequence[Tensors]], Any]  # the reply, from the answers
     id: str | None = None
-    table_template: Callable[[Decoded], TableTemplate] | None = None  # if its body was a table and nothing more
+    table_template: Callable[[Decoded], ListTemplate] | None = None  # if its body was rows and nothing more
 
     def encode(self, answers: Sequence[Tensors]) -> Reply:
         return Reply(200, write_json(self.document(answers)))

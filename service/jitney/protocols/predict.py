@@ -69,7 +69,7 @@ class PredictRequest(Struct):
 
 _OF_TASKS = [name for name in PredictParameters.__struct_fields__ if name not in Scheduling.__struct_fields__]
 _DECODER = msgspec.json.Decoder(PredictRequest)
-_is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
+is_json = re.compile(rb"(\xef\xbb\xbf)?[ \t\r\n]*+(\{|\[|$)").match
 _KEYS = ("instances", "inputs", "dataframe_records", "dataframe_split")
 _find_key = re.compile(rb'("(%s)")[ \t\r\n]*+:[ \t\r\n]*+' % "|".join(_KEYS).encode()).search
 _WITHIN_BYTES = 1024  # of the body's start
@@ -102,7 +102,7 @@ class PredictDecoder:
         named = _query(headers)
         content_type = headers.get(b"content-type", b"")
         is_upload = content_type.lower().startswith(b"multipart/form-data")
-        if kind and kind.read_files and (is_upload or not _is_json(body)):
+        if kind and kind.read_files and (is_upload or not is_json(body)):
             files, form = read_upload(body, content_type, limit) if is_upload else ([body], {})
             parameters = _merged(None, named | form)
             return self._for_task(kind.read_files(files), parameters, "predictions")
@@ -110,17 +110,10 @@ class PredictDecoder:
         if kind is None and (exchange := self._for_plain_table(body, named)):
             return exchange
 
-        envelope = read_envelope(body, _DECODER, self._settings)
-        parameters = _merged(envelope.parameters, named)
-        keys = _keys_in(envelope)
-        if len(keys) != 1:
-            raise InvalidRequestError(
-                "the body needs either `instances`, for rows, or `inputs`, for columns; "
-                "or else `dataframe_records` or `dataframe_split`, for a data frame"
-            )
-        key, text = keys[0], getattr(envelope, keys[0])
+        key, text, given = self.read_parts(body)
+        parameters = _merged(given, named)
         if self._spans and key in ("instances", "inputs") and self._spans.holds_texts(text):
-            _options(parameters, self._spans.parameters)
+            options_of(parameters, self._spans.parameters)
             return self._spans.read(text, key, parameters)
         if kind and key == "instances":
             items = read_items(text, key, limit)
@@ -131,17 +124,28 @@ class PredictDecoder:
                 return self._for_task(kind.read(items, parameters), parameters, "outputs")
             if kind.not_as_columns and kind.starts(text):
                 raise InvalidRequestError(kind.not_as_columns)
-        _options(parameters, ())
+        options_of(parameters, ())
         if key.startswith("dataframe") or self._is_stated:
             return self._for_table(self._read_table(text, key), parameters, key)
         if not self._is_table(key, text):
             return self._for_tensors(text, key, parameters)
         return self._for_table_or_tensors(text, key, parameters)
 
+    def read_parts(self, body: bytes) -> tuple[str, msgspec.Raw, PredictParameters | None]:
+        """The key that holds the data, the data, and the parameters."""
+        envelope = read_envelope(body, _DECODER, self._settings)
+        keys = _keys_in(envelope)
+        if len(keys) != 1:
+            raise InvalidRequestError(
+                "the body needs either `instances`, for rows, or `inputs`, for columns; "
+                "or else `dataframe_records` or `dataframe_split`, for a data frame"
+            )
+        return keys[0], getattr(envelope, keys[0]), envelope.parameters
+
     def for_table(self, tensors: Tensors, headers: Headers) -> JsonExchange:
         """For a table that came in another format."""
-        parameters = _merged(None, _query(headers))
-        _options(parameters, ())
+        parameters = parameters_in(None, headers)
+        options_of(parameters, ())
         return self._for_table(tensors, parameters, "instances")
 
     def _is_table(self, key: str, text: Any) -> bool:
@@ -187,7 +191,7 @@ class PredictDecoder:
         if rest.count(_STAND_IN) != 1 or _keys_in(envelope) != [key] or bytes(getattr(envelope, key)) != _STAND_IN:
             return None
         parameters = _merged(envelope.parameters, named)
-        _options(parameters, ())
+        options_of(parameters, ())
         return parameters
 
     def _read_table(self, text: msgspec.Raw, key: str) -> Tensors:
@@ -260,7 +264,7 @@ class PredictDecoder:
         task = self._description.task
         assert task is not None and self._items is not None
         head = task.head
-        options = _options(parameters, (*(head.options if head else ()), *self._items.parameters))
+        options = options_of(parameters, (*(head.options if head else ()), *self._items.parameters))
         if parameters.sequence_id:
             raise InvalidRequestError("the model keeps no state, so it takes no sequence_id")
         if head:
@@ -291,6 +295,12 @@ def _query(headers: Headers) -> dict[str, str]:
     return dict(parse_qsl(headers[QUERY].decode(errors="replace"))) if headers.get(QUERY) else {}
 
 
+def parameters_in(
+    in_body: PredictParameters | None, headers: Headers, form: dict[str, str] | None = None
+) -> PredictParameters:
+    return _merged(in_body, _query(headers) | (form or {}))
+
+
 def _merged(in_body: PredictParameters | None, named: dict[str, str]) -> PredictParameters:
     """A picture sent as the body has nowhere but the query string or a form field for its parameters."""
     if not named:
@@ -301,7 +311,7 @@ def _merged(in_body: PredictParameters | None, named: dict[str, str]) -> Predict
         raise InvalidRequestError(f"a parameter is malformed: {shorten(str(error), 200)}") from error
 
 
-def _options(parameters: PredictParameters, allowed: tuple[str, ...]) -> Options:
+def options_of(parameters: PredictParameters, allowed: tuple[str, ...]) -> Options:
     for name in _OF_TASKS:
         value = getattr(parameters, name)
         asks_nothing = value is None or (value is False and name in ("raw_scores", "truncate"))

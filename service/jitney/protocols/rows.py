@@ -51,18 +51,10 @@ def read_row(text: msgspec.Raw, description: Description, sparse: Mapping[str, S
         if name in sparse:
             row |= _read_sparse(value, name, sparse[name])
         else:
-            row[name] = _as_row(_read(value, spec), spec, input_axis(description, name))
+            row[name] = _as_row(_read(value, spec), spec, description.input_axis(name))
     if missing := [spec.name for spec in description.signature.required if spec.name not in record]:
         raise InvalidRequestError(f"missing input {quote_all(missing)}")
     return row
-
-
-def input_axis(description: Description, name: str) -> int | None:
-    """Where an input's rows are. None: each instance holds the whole of it."""
-    if layout := description.layout:
-        return layout.input_axes.get(name)
-    spec = description.signature.inputs[name]
-    return None if spec.optional or spec.shape == () else 0
 
 
 def stacked(rows: Sequence[Tensors], description: Description) -> Tensors | None:
@@ -71,7 +63,7 @@ def stacked(rows: Sequence[Tensors], description: Description) -> Tensors | None
     if any(row.keys() != first.keys() for row in rows):
         return None
     for name, array in first.items():
-        axis, declared = input_axis(description, name), description.signature.inputs[name].shape
+        axis, declared = description.input_axis(name), description.signature.inputs[name].shape
         if any(row[name].shape != array.shape for row in rows) or (
             axis is not None and declared and declared[axis] == 1
         ):
@@ -79,7 +71,7 @@ def stacked(rows: Sequence[Tensors], description: Description) -> Tensors | None
         if axis is None and not all(np.array_equal(row[name], array) for row in rows):
             return None
         joined[name] = array if axis is None else np.concatenate([row[name] for row in rows], axis)
-    return joined if any(input_axis(description, name) is not None for name in first) else None
+    return joined if any(description.input_axis(name) is not None for name in first) else None
 
 
 def write_rows(outputs: Tensors, rows: int, layout: Layout | None) -> list[Any]:

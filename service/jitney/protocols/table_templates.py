@@ -5,12 +5,26 @@ Unlike a template of fixed text, it takes columns in any order, texts and gaps.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from jitney.protocols import rows
 from jitney.protocols.table_reader import Form, TableReader
 from jitney.protocols.wire import JSON_HEADERS, Decoded
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.request import Stack
+
+
+class ListTemplate(Protocol):
+    """A template that needs no probe, since it reads rows as its decoder does."""
+
+    decoded: Decoded
+    headers: tuple[tuple[bytes, bytes]]
+
+    def read(self, bodies: Sequence[bytes]) -> tuple[Stack, bytes]: ...
+
+    def reply_for(self, answers: Tensors) -> "ListTemplate | None": ...
+
+    def write(self, answers: Tensors) -> list[bytes]: ...
 
 
 @dataclass

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from jitney.protocols.items import JsonExchange
 from jitney.protocols.json_floats import LIBRARY
-from jitney.protocols.table_templates import TableTemplate
+from jitney.protocols.table_templates import ListTemplate
 from jitney.protocols.wire import Decoded, Reply
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.request import Request, Stack
@@ -92,7 +92,7 @@ class RequestTemplate:
         return self.replies[key]
 
 
-Template = RequestTemplate | TableTemplate
+Template = RequestTemplate | ListTemplate
 
 
 def learn_request(body: bytes, decode: Callable[[bytes], Decoded]) -> Template | None:
@@ -118,7 +118,7 @@ def _is_plain(decoded: Decoded) -> bool:
     return bool(tensors) and all(each.size and each.dtype.kind not in "bO" for each in tensors)
 
 
-def _learn_table(body: bytes, template: TableTemplate) -> TableTemplate | None:
+def _learn_table(body: bytes, template: ListTemplate) -> ListTemplate | None:
     request = template.decoded.request
     is_plain = len(request.items) == 1 and replace(request, items=()) == Request(())
     return template if is_plain and template.read([body])[0].size else None

@@ -157,7 +157,8 @@ class Detector:
     def answer(self, inputs: Tensors, outputs: Tensors, options: Options) -> list[dict[str, Any]]:
         boxes, scores, classes, count = (outputs[name][0] for name in self.outputs)
         kept = np.flatnonzero(scores[:count] > (options.score_threshold or -np.inf))[: options.top_k]
-        _, height, width = inputs[self.table][0].tolist()
+        # After a handler's preprocess, the only picture that is known is the one that the model saw.
+        height, width = inputs[self.table][0, 1:].tolist() if self.table in inputs else self.size
         corners = self._on_picture(boxes[kept].astype(np.float64), height, width)
         return [
             {"label": self.labels.names[classes[index]], "score": scores[index], "box": box}

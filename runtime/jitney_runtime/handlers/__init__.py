@@ -1,0 +1,1 @@
+"""Users' own Python, which runs only in child processes."""

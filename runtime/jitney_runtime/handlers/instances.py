@@ -1,0 +1,292 @@
+"""The processes that run one version's code: it starts them, hands each batch to a free one, and restarts the dead."""
+
+import asyncio
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jitney_runtime.config.spec import Spec
+from jitney_runtime.core import errors
+from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.engine import Engine, infer
+from jitney_runtime.core.request import Request, Stack
+from jitney_runtime.core.stats import ModelStats
+from jitney_runtime.core.threads import background
+from jitney_runtime.handlers.messages import Failure, Packed, pack, receive, send, unpack
+from jitney_runtime.handlers.process import Process
+from jitney_runtime.remote.children import BackOff
+
+# A load may take as long as a run, or else this long: imports alone can take seconds.
+LEAST_LOAD_SECONDS = 10
+CLOSING_SECONDS = 5
+
+# A stack's answers as one stack; or each request's own, as a stack of one, or its error.
+Outcome = Tensors | list[Tensors | Exception]
+
+_ERRORS: dict[Any, type[Exception]] = {
+    "invalid": errors.InvalidRequestError,
+    "unavailable": errors.NotReadyError,
+    "not_found": errors.NotFoundError,
+    "error": errors.CodeError,
+}
+
+log = logging.getLogger(__name__)
+_open: set["Instances"] = set()
+
+
+@dataclass(frozen=True)
+class CodeHost:
+    """What whoever asks for a load lends to users' code."""
+
+    stats: ModelStats
+    find_model: Callable[[str, str | None], Engine] | None
+    on_files: Callable[[Collection[Path]], None]  # those of its folder that the code read as it loaded
+    on_restart: Callable[[bool], None]  # on any thread: True when a process has died, False when another is ready
+
+
+class Instances:
+    def __init__(self, spec: Spec, host: CodeHost, program: str, arguments: dict[str, Any], count: int) -> None:
+        """`program` names a module with a class `Program`. Blocks until all have loaded, or raises LoadError."""
+        started, source = time.monotonic(), spec.source
+        self.depth = count
+        self.threads = spec.threads or max(1, spec.thread_share // count)
+        self._source, self._host, self._limit = source, host, spec.options.max_run_seconds
+        sources = {os.fsencode(path): path.read_bytes() for path in source.code_files()}
+        self._orders = program, arguments, list(map(str, source.code_folders)), sources
+        self._owner = os.getpid()
+        self._changed = threading.Condition()  # it guards the rest
+        self._processes: set[Process] = set()
+        self._ready: set[Process] = set()
+        self._idle: list[Process] = []
+        self._has_failed_to_restart = False
+        self._is_closed = False
+        _open.add(self)
+        with self.closed_on_error():
+            first = [self._start() for _ in range(count)]
+            deadline = self._load_deadline()
+            for number, process in enumerate(first):
+                self._send_orders(process, number, deadline)
+            self.report, *_ = [self._await_load(process, deadline, host.on_files) for process in first]
+        for number, process in enumerate(first):
+            self._put_to_work(process)
+            threading.Thread(target=self._keep, args=(number, process), name="jitney-keep", daemon=True).start()
+        self.load_seconds = time.monotonic() - started
+
+    @property
+    def is_returning(self) -> bool:
+        return not (self._ready or self._is_closed)
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, verb: str, stacks: Sequence[Stack], loop: asyncio.AbstractEventLoop) -> list[Outcome]:
+        """Blocks. Raises an error that is the whole batch's. The code's calls to other models run on `loop`."""
+        process = self._take_idle()
+        deadline, process.has_run = time.monotonic() + self._limit, True
+        try:
+            send(process.end, (verb, [(stack.size, pack(stack.tensors)) for stack in stacks]), deadline)
+            while (message := receive(process.end, deadline))[0] == "call":
+                calling = asyncio.run_coroutine_threadsafe(self._call(deadline, *message[1:]), loop)
+                send(process.end, calling.result(deadline - time.monotonic()), deadline)
+            outcomes = [_outcome(reply) for reply in message[1]]
+        except TimeoutError:
+            process.kill()
+            log.error("handler stopped", extra={"model": self._source.name, "pid": process.pid, "limit": self._limit})
+            raise errors.RunStoppedError(
+                f"the model's code was stopped after {self._limit:g} s, the limit that --max-run-seconds sets"
+            ) from None
+        except Exception as error:
+            if not isinstance(error, EOFError | OSError):
+                log.exception("a message between processes failed", extra={"model": self._source.name})
+            process.has_ended.wait(0.1)  # so that the log has its own status
+            process.kill()
+            raise errors.CodeError(
+                "the model's process died while it held this request; the log has the cause"
+            ) from None
+        with self._changed:
+            if process in self._ready:
+                self._idle.append(process)
+                self._changed.notify_all()
+        return outcomes
+
+    def close(self) -> None:
+        """It does not wait for the processes to end."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        background.start(self._see_out)
+
+    def _see_out(self) -> None:
+        deadline = time.monotonic() + CLOSING_SECONDS
+        with self._changed:
+            self._is_closed = True
+            processes, ready = list(self._processes), set(self._ready)
+        for process in processes:
+            process.ask_to_leave()
+        for process in processes:
+            process.has_ended.wait(deadline - time.monotonic() if process in ready else 0)
+            process.kill()
+            process.wait_for_last_words()
+            process.end.close()
+        _open.discard(self)
+
+    def _start(self) -> Process:
+        with self._changed:
+            if self._is_closed:
+                raise errors.LoadError("the model was closed")
+            try:
+                process = Process(self._source.name, self._source.version, self.threads)
+            except OSError as error:
+                raise errors.LoadLaterError(f"cannot start a process for the model's code: {error}") from error
+            self._processes.add(process)
+            return process
+
+    def _load_deadline(self) -> float:
+        return time.monotonic() + max(self._limit, LEAST_LOAD_SECONDS)
+
+    def _send_orders(self, process: Process, number: int, deadline: float) -> None:
+        program, arguments, folders, sources = self._orders
+        try:
+            send(process.end, (program, arguments, number, folders, sources), deadline)
+        except OSError:
+            process.kill()  # `_await_load` reports it
+
+    def _await_load(self, process: Process, deadline: float, on_files: Callable[[Collection[Path]], None]) -> Any:
+        code = self._source.code_file
+        try:
+            failure, read, report = receive(process.end, deadline)
+        except TimeoutError:
+            raise errors.LoadError(
+                f"{code} was stopped after loading for {max(self._limit, LEAST_LOAD_SECONDS):g} s; "
+                "check that its imports and set-up end, or raise --max-run-seconds"
+            ) from None
+        except (EOFError, OSError):
+            process.has_ended.wait(0.1)
+            process.kill()
+            cause = process.wait_for_last_words().cause
+            raise errors.LoadError(f"the process of {code} died while loading it, of {cause}") from None
+        on_files(list(map(Path, read)))
+        if failure is not None:
+            process.kill()
+            process.wait_for_last_words()
+            raise errors.LoadError(failure)
+        return report
+
+    def _put_to_work(self, process: Process) -> None:
+        with self._changed:
+            self._ready.add(process)
+            self._idle.append(process)
+            self._has_failed_to_restart = False
+            self._changed.notify_all()
+
+    def _take_idle(self) -> Process:
+        """A batch waits for a restart, unless the last one failed."""
+        if os.getpid() != self._owner:
+            raise errors.CodeError(
+                "the model was loaded before this process was forked; call create_app in each worker"
+            )
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._idle or self._is_closed or (self._has_failed_to_restart and not self._ready),
+                min(self._limit, threading.TIMEOUT_MAX),
+            )
+            if self._is_closed:
+                raise errors.NotReadyError("the model was closed before this request ran")
+            if not self._idle:
+                raise errors.NotReadyError("the model's process has died, and is being restarted")
+            return self._idle.pop()
+
+    def _keep(self, number: int, process: Process) -> None:
+        """One instance's life, on a thread of its own."""
+        back_off, about = BackOff(), {"role": "handler", "models": [self._source.name]}
+        while True:
+            process.has_ended.wait()
+            self._forget(process)
+            if self._is_closed:
+                return
+            self._host.on_restart(True)
+            death = process.wait_for_last_words()
+            process.end.close()
+            log.error("process died", extra=about | {"pid": process.pid, "cause": death.cause})
+            # If one caller's row has killed it, the others should not wait longer each time.
+            restarted = self._restart(number, back_off, math.inf if process.has_run else death.age_seconds)
+            if restarted is None:
+                return
+            self._put_to_work(process := restarted)
+            self._host.on_restart(False)
+
+    def _restart(self, number: int, back_off: BackOff, age_seconds: float) -> Process | None:
+        while True:
+            with self._changed:
+                if self._changed.wait_for(lambda: self._is_closed, back_off.after(age_seconds)):
+                    return None
+            process, deadline, age_seconds = None, self._load_deadline(), 0
+            try:
+                process = self._start()
+                self._send_orders(process, number, deadline)
+                self._await_load(process, deadline, lambda paths: None)
+                return process
+            except errors.LoadError as error:
+                if not self._is_closed:
+                    log.error("restart failed", extra={"model": self._source.name, "error": str(error)})
+            if process is not None:
+                process.kill()
+                process.end.close()
+                self._forget(process)
+            with self._changed:
+                self._has_failed_to_restart = True
+                self._changed.notify_all()
+
+    def _forget(self, process: Process) -> None:
+        with self._changed:
+            if not self._is_closed:  # else `_see_out` still needs it
+                self._processes.discard(process)
+            self._ready.discard(process)
+            self._idle = [each for each in self._idle if each is not process]
+            self._changed.notify_all()
+
+    async def _call(
+        self, deadline: float, model: str, version: str | None, inputs: Packed, timeout: float | None
+    ) -> Packed | Failure:
+        try:
+            if self._host.find_model is None:
+                raise errors.NotFoundError("only a server has other models to call")
+            engine = self._host.find_model(model, version)
+            is_itself = (model, engine.description.version) == (self._source.name, self._source.version)
+            if is_itself and self.depth == 1:
+                raise errors.CodeError("a model with one instance cannot call itself, since it would wait for ever")
+            lease = engine.lease()
+            try:
+                request = Request([unpack(inputs)], timeout=timeout, is_admitted=True)
+                return pack((await asyncio.wait_for(infer(engine, request), deadline - time.monotonic()))[0])
+            finally:
+                lease.release()
+        except errors.JitneyError as error:
+            return Failure(str(error), next((kind for kind in _ERRORS if isinstance(error, _ERRORS[kind])), "error"))
+
+
+def close_all() -> None:
+    """Blocks until every program has closed, as a server must before it leaves."""
+    threads = [threading.Thread(target=each._see_out, daemon=True) for each in list(_open)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _outcome(reply: Any) -> Outcome:
+    if isinstance(reply, dict):
+        return unpack(reply)
+    return [unpack(each) if isinstance(each, dict) else _ERRORS[each[1]](each[0]) for each in reply]
