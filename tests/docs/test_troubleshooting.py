@@ -32,12 +32,26 @@ NOT_PROVOKED = {
     "the request's timeout of ... s passed while it was queued",
     "the server's memory for requests is in use",
     "the model's process has died, and is being restarted",
-    "the model's process died while it held this request",
     "internal error; the server's log has the cause",
     "reload failed",
     "anyone who can reach this address can use the models",
 }
 KEY = {"Authorization": "Bearer key"}
+
+
+HANDLERS = {
+    "imports": "import no_such_package",
+    "unnamed": "class Model: ...",
+    "idle": "class Handler: ...",
+    "raises": "class Handler:\n def predict(self, rows): return 1 / 0",
+    "exits": "import os\nclass Handler:\n def predict(self, rows): os._exit(1)",
+}
+
+
+def save_handlers(folder):
+    for name, code in HANDLERS.items():
+        (folder / name).mkdir()
+        (folder / name / "handler.py").write_text(code)
 
 
 def save_broken_models(folder):
@@ -93,6 +107,9 @@ def wrong_requests():
         (predict("pictures"), {"instances": [{"b64": "AAAA"}]}),
         (predict("columns"), {"dataframe_records": [{"aeg": 1, "fare": 2}]}),
         (predict("columns"), {"instances": [{"age": None, "fare": 2}]}),
+        (predict("raises"), {"instances": [1]}),
+        (predict("exits"), {"instances": [1]}),
+        (infer("raises"), {"inputs": []}),
         ("/v1/embeddings", {"input": "a taxi"}),
         ("/v1/embeddings", {"model": "mlp", "input": "a taxi"}),
         ("/v1/embeddings", {"model": "text", "input": [[99_999]]}),
@@ -106,8 +123,9 @@ def seen(tmp_path_factory):
     folder, empty = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("empty")
     save_broken_models(folder)
     save_working_models(folder)
+    save_handlers(folder)
     limits = ["--max-body-bytes=4096", "--max-instances=10", "--max-run-seconds=1"]
-    with serving(folder, "--api-key=key", *limits) as server:
+    with serving(folder, "--api-key=key", "--allow-code", *limits) as server:
         headers = KEY | {"User-Agent": "OpenAI/Python"}
         replies = [server.request("POST", path, body, headers) for path, body in wrong_requests()]
         replies.append(server.get("/v2"))
@@ -116,6 +134,7 @@ def seen(tmp_path_factory):
             ["--port", server.port],
             [folder / "absent"],
             [empty],
+            [folder / "raises"],
             ["--set", "precision="],
             ["--tls-cert-file", folder / "cut.onnx"],
         ):
