@@ -12,7 +12,7 @@ from jitney_runtime.core.messages import messages
 
 TritonConfig = Any  # a ModelConfig message
 
-_OURS = ("", "onnxruntime", "onnxruntime_onnx", "ensemble")
+_OURS = ("", "onnxruntime", "onnxruntime_onnx", "ensemble", "python")
 _CHANGES_ANSWERS = """
     runtime batch_input batch_output cc_model_filenames model_operations.op_library_filename
     model_transaction_policy.decoupled model_repository_agents.agents
@@ -23,14 +23,20 @@ _CHANGES_ANSWERS = """
 """.split()  # noqa: SIM905
 _IN_ANY_MODEL = "name platform backend version_policy max_batch_size input output"
 _IN_AN_ENSEMBLE = f"{_IN_ANY_MODEL} ensemble_scheduling.step".split()
-_IN_A_GRAPH = f"""{_IN_ANY_MODEL} default_model_filename model_warmup parameters optimization.graph.level
+_IN_PYTHON = f"""{_IN_ANY_MODEL} default_model_filename parameters
     instance_group.name instance_group.kind instance_group.count instance_group.gpus
     dynamic_batching.preferred_batch_size dynamic_batching.max_queue_delay_microseconds
     dynamic_batching.priority_levels dynamic_batching.default_priority_level dynamic_batching.priority_queue_policy
     dynamic_batching.default_queue_policy.default_timeout_microseconds
     dynamic_batching.default_queue_policy.allow_timeout_override dynamic_batching.default_queue_policy.max_queue_size
-    sequence_batching.max_sequence_idle_microseconds sequence_batching.state
 """.split()
+_IN_A_GRAPH = [
+    *_IN_PYTHON,
+    "model_warmup",
+    "optimization.graph.level",
+    "sequence_batching.max_sequence_idle_microseconds",
+    "sequence_batching.state",
+]
 
 
 def read_triton_config(path: Path) -> TritonConfig:
@@ -43,19 +49,46 @@ def read_triton_config(path: Path) -> TritonConfig:
         raise LoadError(f"cannot read {path}: {shorten(' '.join(str(error).split()), 300)}") from error
     for backend in (config.backend, config.platform):
         if backend.lower() not in _OURS:
-            raise LoadError(f"config.pbtxt is for Triton's {quote(backend)} backend, and jitney runs only ONNX models")
-    refused = list(_CHANGES_ANSWERS)
+            raise LoadError(
+                f"config.pbtxt is for Triton's {quote(backend)} backend, and jitney runs only ONNX and Python models"
+            )
+    if not (config.backend or config.platform) and _holds_only_python(path.parent, config.default_model_filename):
+        config.backend = "python"
+    check_fields(config)
+    return config
+
+
+def is_python(config: TritonConfig) -> bool:
+    return "python" in (config.backend.lower(), config.platform.lower())
+
+
+def check_fields(config: TritonConfig, origin: str = "config.pbtxt") -> None:
+    refused = set(_CHANGES_ANSWERS)
     if config.HasField("ensemble_scheduling"):
-        refused += ["input.reshape", "output.reshape"]
+        refused |= {"input.reshape", "output.reshape"}
+    if is_python(config):
+        refused = refused - {"input.allow_ragged_batch"} | {"sequence_batching", "ensemble_scheduling"}
+        if "EXECUTION_ENV_PATH" in config.parameters:
+            raise LoadError(
+                f"{origin} sets EXECUTION_ENV_PATH, which jitney lacks; remove it, "
+                "and install the model's packages where jitney is installed"
+            )
     for field in _fields_set(config):
         if field in refused:
-            raise LoadError(f"config.pbtxt sets {field}, which jitney lacks, and which would change the answers")
-    return config
+            raise LoadError(f"{origin} sets {field}, which jitney lacks, and which would change the answers")
+
+
+def _holds_only_python(folder: Path, file_name: str) -> bool:
+    if file_name:
+        return file_name.endswith(".py")
+    return any(folder.glob("[0-9]*/model.py")) and not any(folder.glob("[0-9]*/*.[oO][nN][nN][xX]"))
 
 
 def ignored_fields(config: TritonConfig) -> list[str]:
     """The outermost fields that are set and have no effect here."""
-    used = _IN_AN_ENSEMBLE if config.HasField("ensemble_scheduling") else _IN_A_GRAPH
+    used = _IN_PYTHON if is_python(config) else _IN_A_GRAPH
+    if config.HasField("ensemble_scheduling"):
+        used = _IN_AN_ENSEMBLE
     ignored: list[str] = []
     for field in _fields_set(config):
         if not any(_is_within(field, other) or _is_within(other, field) for other in used + ignored):

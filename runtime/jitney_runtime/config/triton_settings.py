@@ -9,7 +9,7 @@ import pydantic
 from onnxruntime import ExecutionMode, GraphOptimizationLevel
 
 from jitney_runtime.config.model_yaml import ModelConfig, SequenceConfig, explain
-from jitney_runtime.config.triton_file import TritonConfig, enum_name, ignored_fields
+from jitney_runtime.config.triton_file import TritonConfig, enum_name, ignored_fields, is_python
 from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.core.limits import Level, QueueLimits
 
@@ -113,7 +113,7 @@ def instance_devices(
 
 def without_effect(triton: TritonConfig, name: str) -> list[str]:
     ignored = ignored_fields(triton)
-    if not triton.HasField("ensemble_scheduling"):
+    if _has_session(triton):
         ignored += [
             f"the parameter {quote(key)}" for key in sorted(triton.parameters) if key not in _SESSION_PARAMETERS
         ]
@@ -123,9 +123,13 @@ def without_effect(triton: TritonConfig, name: str) -> list[str]:
     return notes
 
 
+def _has_session(triton: TritonConfig) -> bool:
+    return not (triton.HasField("ensemble_scheduling") or is_python(triton))
+
+
 def _parameters(triton: TritonConfig) -> dict[str, int]:
     numbers = {}
-    for key in _SESSION_PARAMETERS.keys() & set(() if triton.HasField("ensemble_scheduling") else triton.parameters):
+    for key in _SESSION_PARAMETERS.keys() & set(triton.parameters if _has_session(triton) else ()):
         text = triton.parameters[key].string_value.strip().lower()
         text = {"true": "1", "on": "1", "false": "0", "off": "0"}.get(text, text)
         if not (text.isascii() and text.isdigit() and len(text) < 4):

@@ -15,10 +15,10 @@ _LENGTH = struct.Struct("<I")
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
-def read_bytes(data: memoryview, datatype: Datatype, shape: Sequence[int]) -> Array:
+def read_bytes(data: memoryview, datatype: Datatype, shape: Sequence[int], takes_bytes: bool = False) -> Array:
     count = math.prod(shape)
     if datatype is BYTES:
-        return np.array(_read_strings(data, count, shape), dtype=object).reshape(shape)
+        return np.array(_read_strings(data, count, shape, takes_bytes), dtype=object).reshape(shape)
     if len(data) != count * datatype.dtype.itemsize:
         raise InvalidRequestError(
             f"shape {list(shape)} of {datatype.name} needs {count * datatype.dtype.itemsize} bytes, got {len(data)}"
@@ -33,7 +33,7 @@ def read_bytes(data: memoryview, datatype: Datatype, shape: Sequence[int]) -> Ar
 def write_bytes(array: Array) -> bytes:
     if array.dtype != BYTES.dtype:
         return array.tobytes()
-    encoded = [text.encode() for text in array.flat]
+    encoded = [each if type(each) is bytes else each.encode() for each in array.flat]
     return b"".join([_LENGTH.pack(len(each)) + each for each in encoded])
 
 
@@ -55,15 +55,25 @@ def read_text(data: memoryview, position: int = 0) -> str:
         raise InvalidRequestError(f"element {position} is not valid UTF-8, at its byte {error.start}") from error
 
 
-def _read_strings(data: memoryview, count: int, shape: Sequence[int]) -> list[str]:
-    texts: list[str] = []
+def read_string(data: memoryview, position: int, takes_bytes: bool) -> str | bytes:
+    """An element of BYTES. See `TensorSpec.takes_bytes`."""
+    try:
+        return read_text(data, position)
+    except InvalidRequestError:
+        if takes_bytes:
+            return bytes(data)
+        raise
+
+
+def _read_strings(data: memoryview, count: int, shape: Sequence[int], takes_bytes: bool) -> list[str | bytes]:
+    texts: list[str | bytes] = []
     offset = 0
     while offset < len(data) and len(texts) < count:
         start = offset + _LENGTH.size
         offset = start + int.from_bytes(data[offset:start], "little")
         if offset > len(data):
             raise InvalidRequestError(f"element {len(texts)} would end at byte {offset} of {len(data)}")
-        texts.append(read_text(data[start:offset], len(texts)))
+        texts.append(read_string(data[start:offset], len(texts), takes_bytes))
     if len(texts) != count or offset != len(data):
         found = len(texts) if offset == len(data) else f"{len(data) - offset} bytes more"
         raise InvalidRequestError(f"shape {list(shape)} needs {count} strings, got {found}")

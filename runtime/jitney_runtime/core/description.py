@@ -13,6 +13,7 @@ from jitney_runtime.core.table import Table
 from jitney_runtime.core.tasks.task import Task
 
 Outcome = Literal["proved", "tested", "forced", "not batched", "by step"]
+ModelVersion = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Description:
     declared: Mapping[str, Any] = field(default_factory=dict)  # fields of /config that its files decide
     has_batch_axis: bool | None = None  # whether Triton would take axis 0 for the batch; None without a config.pbtxt
     handler: Handler | None = None
+    python_models: frozenset[ModelVersion] = frozenset()  # of Triton's Python backend: itself, or some of its steps
 
     def input_axis(self, name: str) -> int | None:
         """Where an input's rows are. None: each instance holds the whole of it."""

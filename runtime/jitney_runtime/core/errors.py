@@ -37,6 +37,10 @@ class CodeError(JitneyError):
     """A model's own Python has failed, through no fault of the request."""
 
 
+class UnsupportedError(CodeError):
+    """A model's own Python says that it cannot do what was asked."""
+
+
 class InvalidRequestError(JitneyError):
     """The request is malformed, or the model fails on it when it runs alone."""
 

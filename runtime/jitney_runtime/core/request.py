@@ -30,7 +30,7 @@ class Request(Struct):  # made several times faster than a dataclass
     for_task: bool = False  # the items come from the task's reader, and the answers go to its head
     is_admitted: bool = False  # it continues work already accepted, so it is not refused for lack of room
     timeline: list[Interval] | None = None  # if set, its waits and runs are added before it is answered
-    envelope: Envelope | None = None  # only for an engine that `takes_envelopes`
+    envelope: Envelope | None = None  # only for an engine with `python_models`
 
 
 class _Stacked:

@@ -17,6 +17,7 @@ class TensorSpec:
     shape: tuple[int, ...] | None  # None: any rank
     axis_names: tuple[str, ...] = ()
     optional: bool = False
+    takes_bytes: bool = False  # an element of BYTES that is not UTF-8 is kept as bytes, and not refused
 
     @property
     def variable_axes(self) -> list[int]:
@@ -76,6 +77,12 @@ class Signature:
             raise InvalidRequestError(
                 f"missing input {quote_all(missing)}: the model needs {len(self.required)}, got {len(inputs)}"
             )
+
+    def check_texts(self, inputs: Tensors) -> None:
+        """For tensors that come from a Python model, and not through a decoder."""
+        for name, array in inputs.items():
+            if array.dtype.hasobject and not self.input(name).takes_bytes and bytes in map(type, array.flat):
+                raise InvalidRequestError(f"input {quote(name)}: the model takes only strings that are valid UTF-8")
 
     def with_variable_axes(self, inputs: Mapping[str, int | None], outputs: Mapping[str, int | None]) -> "Signature":
         return Signature(

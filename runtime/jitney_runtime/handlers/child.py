@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.handlers.messages import Failure, Packed, Tensors, encode, pack, receive, send, unpack
 from jitney_runtime.handlers.program import Link, Program, use_sources, words_of
@@ -78,10 +79,12 @@ def _why_not_loaded(error: BaseException, folders: Sequence[str]) -> str:
     return f"{where}: {type(error).__name__}: {words}"
 
 
-def _run(program: Program, link: Link, verb: str, stacks: list[tuple[int, Packed]]) -> list[msgspec.Raw]:
+def _run(program: Program, link: Link, verb: str, stacks: list[tuple[int, Packed, Any]]) -> list[msgspec.Raw]:
     """Each stack holds some requests, along the first axis of its arrays."""
     requests: list[Tensors] = []
-    for size, packed in stacks:
+    link.envelopes = []
+    for size, packed, envelope in stacks:
+        link.envelopes += [envelope and msgspec.convert(envelope, Envelope)] * size
         arrays = unpack(packed).items()
         requests += [{name: array[place, ...] for name, array in arrays} for place in range(size)]
     try:
@@ -92,7 +95,7 @@ def _run(program: Program, link: Link, verb: str, stacks: list[tuple[int, Packed
         link.log_traceback(error)
         results = [Failure("the model's code failed; the server's log has the cause")] * len(requests)
     replies, start = [], 0
-    for size, _ in stacks:
+    for size, _, _ in stacks:
         own, start = results[start : start + size], start + size
         replies.append(msgspec.Raw(_as_one_stack(own) or encode([_alone(result, link) for result in own])))
     return replies

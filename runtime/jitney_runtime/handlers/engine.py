@@ -1,22 +1,21 @@
 """The engine of a model that is all code."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Sequence
 
 from jitney_runtime.batching.scatter import Line, scatter_items
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.code import row_name
-from jitney_runtime.core.datatypes import BY_DTYPE, Tensors
+from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Ticket
-from jitney_runtime.core.errors import CodeError, InvalidRequestError, JitneyError, quote
+from jitney_runtime.core.errors import InvalidRequestError, JitneyError, quote
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits, QueueLimits
-from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
+from jitney_runtime.core.request import Request, Result, Stack
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.handlers.instances import Instances
-from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, Work
+from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, UnbatchedQueue, Work
 
 _PREDICT = Work("predict")
 
@@ -31,12 +30,14 @@ class CodeEngine:
         queue_limits: QueueLimits,
         stats: ModelStats,
         alone: bool = False,
+        ragged: Container[str] = (),
     ) -> None:
-        """With `alone`, each request of tensors has a batch to itself."""
+        """With `alone`, the program runs each request on its own. The `ragged` inputs' shapes may differ in a batch."""
         self.description = description
-        self._queue = CodeQueue(description.name, instances, description.limits, queue_limits, stats)
+        kind, limits = (UnbatchedQueue, BatchLimits(1)) if alone else (CodeQueue, description.limits)
+        self._queue = kind(description.name, instances, limits, queue_limits, stats)
         self._line = Line(self._queue.policy)
-        self._alone = alone
+        self._ragged = description.signature.inputs if alone else ragged
         self._leases: set[Lease] = set()
 
     def check_room(self, priority: int | None = None) -> None:
@@ -52,12 +53,13 @@ class CodeEngine:
             except JitneyError:
                 return OneByOne(self._start, group, on_done)
             if self._queue.would_admit(work, group):
-                on_stack = on_done if work is _PREDICT else partial(self._on_stack, on_done)
-                return QueuedStack(self._queue, work, group, on_stack)
+                return QueuedStack(self._queue, work, group, on_done)
         return OneByOne(self._start, group, on_done)
 
     def snapshot(self) -> Snapshot:
-        return self._queue.added_to(Snapshot(self._queue.stats, leases=len(self._leases)))
+        return self._queue.added_to(
+            Snapshot(self._queue.stats, leases=len(self._leases), limits=[self.description.limits])
+        )
 
     def close(self) -> None:
         self._queue.close()
@@ -68,9 +70,7 @@ class CodeEngine:
         return scatter_items(request, on_done, self._start_item, self.description.limits.max_rows, self._line)
 
     def _start_item(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
-        work = self._work_for(request.items[0])
-        on_result = on_done if work is _PREDICT else lambda result: on_done(self._checked(result))
-        return self._queue.start(work, request, on_result)
+        return self._queue.start(self._work_for(request.items[0]), request, on_done)
 
     def _work_for(self, item: Tensors) -> Work:
         description = self.description
@@ -80,36 +80,14 @@ class CodeEngine:
             raise InvalidRequestError(f"model {quote(description.name)} takes rows, not tensors; call its :predict")
         description.signature.check(item)
         if description.layout is None:
-            return Work("infer", 1, None)
+            return Work("infer")
         counts, most = {len(array) for array in item.values()} or {1}, description.limits.max_rows
         if len(counts) > 1:
             raise InvalidRequestError(f"the inputs must have one batch size, and they have {sorted(counts)}")
         if not 0 < (rows := counts.pop()) <= most:
             raise InvalidRequestError(f"the request's batch size is {rows}, and the model takes 1 to {most}")
-        shapes = frozenset([(name, array.shape[1:]) for name, array in item.items()])
-        return Work("infer", rows, None if self._alone else shapes)
-
-    def _on_stack(self, on_done: OnDone, places: Sequence[int], results: Sequence[Result]) -> None:
-        if not isinstance(results, StackedAnswers):
-            on_done(places, list(map(self._checked, results)))
-        elif isinstance(first := self._checked(results[0]), Exception):
-            on_done(places, [first] * len(places))
-        else:
-            on_done(places, StackedAnswers({name: results.tensors[name] for name in first[0]}, results.size))
-
-    def _checked(self, result: Result) -> Result:
-        """With the signature's outputs and no others, since callers and later steps rely on it."""
-        if isinstance(result, Exception):
-            return result
-        (outputs,), specs = result, self.description.signature.outputs
-        for name, spec in specs.items():
-            if name not in outputs:
-                return CodeError(f"the model's code gave no output {quote(name)}")
-            array = outputs[name]
-            if array.dtype != spec.datatype.dtype or not spec.accepts(array.shape):
-                given = BY_DTYPE[array.dtype].name if array.dtype in BY_DTYPE else array.dtype
-                return CodeError(f"the model's code gave {given} {list(array.shape)} for the output {spec}")
-        return [{name: outputs[name] for name in specs}]
+        shapes = [(name, array.shape[1:]) for name, array in item.items() if name not in self._ragged]
+        return Work("infer", rows, frozenset(shapes))
 
 
 def describe_code(

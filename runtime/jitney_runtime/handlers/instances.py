@@ -12,13 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.core import errors
 from jitney_runtime.core.datatypes import Tensors
-from jitney_runtime.core.engine import Engine, infer
+from jitney_runtime.core.engine import Engine
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.request import Request, Stack
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.core.threads import background
+from jitney_runtime.handlers.calls import call
 from jitney_runtime.handlers.messages import Failure, Packed, pack, receive, send, unpack
 from jitney_runtime.handlers.process import Process
 from jitney_runtime.remote.children import BackOff
@@ -34,6 +38,7 @@ _ERRORS: dict[Any, type[Exception]] = {
     "invalid": errors.InvalidRequestError,
     "unavailable": errors.NotReadyError,
     "not_found": errors.NotFoundError,
+    "unsupported": errors.UnsupportedError,
     "error": errors.CodeError,
 }
 
@@ -96,7 +101,7 @@ class Instances:
         process = self._take_idle()
         deadline, process.has_run = time.monotonic() + self._limit, True
         try:
-            send(process.end, (verb, [(stack.size, pack(stack.tensors)) for stack in stacks]), deadline)
+            send(process.end, (verb, [(each.size, pack(each.tensors), each.envelope) for each in stacks]), deadline)
             while (message := receive(process.end, deadline))[0] == "call":
                 calling = asyncio.run_coroutine_threadsafe(self._call(deadline, *message[1:]), loop)
                 send(process.end, calling.result(deadline - time.monotonic()), deadline)
@@ -258,21 +263,17 @@ class Instances:
             self._changed.notify_all()
 
     async def _call(
-        self, deadline: float, model: str, version: str | None, inputs: Packed, timeout: float | None
+        self, deadline: float, model: str, version: str | None, inputs: Packed, fields: list[Any]
     ) -> Packed | Failure:
+        envelope = msgspec.convert(fields, Envelope)
+        request = Request([unpack(inputs)], timeout=envelope.timeout / 1e6 or None, is_admitted=True, envelope=envelope)
         try:
             if self._host.find_model is None:
                 raise errors.NotFoundError("only a server has other models to call")
-            engine = self._host.find_model(model, version)
-            is_itself = (model, engine.description.version) == (self._source.name, self._source.version)
-            if is_itself and self.depth == 1:
-                raise errors.CodeError("a model with one instance cannot call itself, since it would wait for ever")
-            lease = engine.lease()
-            try:
-                request = Request([unpack(inputs)], timeout=timeout, is_admitted=True)
-                return pack((await asyncio.wait_for(infer(engine, request), deadline - time.monotonic()))[0])
-            finally:
-                lease.release()
+            calling = call((self._source.name, self._source.version), self._host.find_model(model, version), request)
+            return pack(await asyncio.wait_for(calling, deadline - time.monotonic()))
+        except (errors.OverloadedError, errors.ExpiredError) as error:
+            return Failure(str(error), "unavailable")
         except errors.JitneyError as error:
             return Failure(str(error), next((kind for kind in _ERRORS if isinstance(error, _ERRORS[kind])), "error"))
 

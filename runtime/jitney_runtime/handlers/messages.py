@@ -22,7 +22,7 @@ class Failure(NamedTuple):
     """One request's. Its caller sees the message."""
 
     message: str
-    kind: Literal["invalid", "error", "unavailable", "not_found"] = "error"
+    kind: Literal["invalid", "error", "unavailable", "not_found", "unsupported"] = "error"
 
 
 def _as_builtin(value: object) -> str | bytes:

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Protocol, TypeVar
 
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import shorten
 from jitney_runtime.handlers.messages import Failure as Failure
 from jitney_runtime.handlers.messages import Tensors as Tensors
@@ -43,6 +44,7 @@ class Link:
 
     def __init__(self, end: socket.socket, log_descriptor: int, instance: int) -> None:
         self.instance = instance
+        self.envelopes: list[Envelope | None] = []  # of the requests that are running
         self.is_running = False  # the server listens only while it waits for a batch
         self.turn = threading.Lock()  # at the socket
         self._end = end
@@ -62,12 +64,12 @@ class Link:
         self.log_traceback(error)
         return Failure("the model's code failed; the server's log has the cause")
 
-    def call(self, model: str, version: str | None, inputs: Tensors, timeout: float | None = None) -> Tensors | Failure:
+    def call(self, model: str, version: str | None, inputs: Tensors, envelope: Envelope) -> Tensors | Failure:
         """Runs a request on another model, and waits for it."""
         with self.turn:
             if not self.is_running:
                 return Failure("another model can be called only while a request runs", "unavailable")
-            send(self._end, ("call", model, version, pack(inputs), timeout))
+            send(self._end, ("call", model, version, pack(inputs), envelope))
             result = receive(self._end)
         return unpack(result) if isinstance(result, dict) else Failure(*result)
 

@@ -15,11 +15,16 @@ from jitney_runtime.batching.execute import Execution
 from jitney_runtime.batching.intake import Form, Intake
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.engine import OnDone, Snapshot, tell
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.limits import BatchLimits, QueueLimits
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.core.stats import ModelStats, RunTime
 from jitney_runtime.handlers.instances import Instances, Outcome
+
+# Requests that are not batched share a crossing only if it should end within this, since the first waits for the last.
+SHARED_CROSSING_SECONDS = 0.002
+MOST_ROWS_A_CROSSING = 64
 
 _ADMITTED = Request((), is_admitted=True)
 # Instances keep their own time, and a stuck one is no fault of this process.
@@ -31,7 +36,17 @@ class Work(NamedTuple):
 
     verb: str
     rows: int = 1  # of each request
-    shares_by: Hashable = ()  # None: each has a batch to itself
+    shares_by: Hashable = ()
+
+
+class _Inputs(Tensors):
+    """A job's stacked tensors. The batcher passes them on unread, so they also carry its envelope."""
+
+    __slots__ = ("envelope",)
+
+    def __init__(self, tensors: Tensors, envelope: Envelope | None) -> None:
+        super().__init__(tensors)
+        self.envelope = envelope
 
 
 class _LearntCosts(CostModel):
@@ -51,7 +66,9 @@ class _Crossing(Execution):
     def __init__(self, run: Callable[[list[Stack]], Sequence[Outcome]], batch: Sequence[Job]) -> None:
         self.runs, self.shortages, started = [], [], time.perf_counter()
         try:
-            outcomes: Sequence[Any] = run([Stack(job.inputs, job.callers) for job in batch])
+            outcomes: Sequence[Any] = run(
+                [Stack(job.inputs, job.callers, cast(_Inputs, job.inputs).envelope) for job in batch]
+            )
         except Exception as error:
             outcomes = [error.with_traceback(None)] * len(batch)
         else:
@@ -79,7 +96,7 @@ class CodeQueue(Batcher):
             on_done(result if isinstance(result, Exception) else StackedAnswers(result, 1)[0])
 
         stacked = {name: array[None] for name, array in request.items[0].items()}
-        return self.submit(request, stacked, _form(work, stacked, 1), on_job)
+        return self.submit(request, _Inputs(stacked, request.envelope), _form(work, stacked, 1), on_job)
 
     def would_admit(self, work: Work, stack: Stack) -> bool:
         limits, form = self.policy.queue_limits, _form(work, stack.tensors, stack.size)
@@ -118,9 +135,24 @@ class CodeQueue(Batcher):
         return _Crossing(partial(self.instances.run, verb, loop=self._loop), batch)
 
 
+class UnbatchedQueue(CodeQueue):
+    """For a program that runs each request on its own. Quick ones still cross together, which is most of their cost."""
+
+    def _finish(self, batch: list[Job], started: float, execution: Execution | str) -> None:
+        if isinstance(execution, Execution) and execution.runs:
+            (whole,) = execution.runs
+            rows = min(int(SHARED_CROSSING_SECONDS * whole.rows / whole.compute), MOST_ROWS_A_CROSSING)
+            self.policy.limits = BatchLimits(max(1, rows))
+            execution.runs = []
+            for job in batch:
+                each = job.rows // job.callers
+                execution.runs += [RunTime(1, each, each, 0, whole.compute / whole.requests, 0)] * job.callers
+        super()._finish(batch, started, execution)
+
+
 def _form(work: Work, stacked: Tensors, size: int) -> Form:
     nbytes = sum([sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes for array in stacked.values()])
-    return Form(size * work.rows, 1, nbytes, (work.verb, object() if work.shares_by is None else work.shares_by))
+    return Form(size * work.rows, 1, nbytes, (work.verb, work.shares_by))
 
 
 class QueuedStack:
@@ -132,13 +164,13 @@ class QueuedStack:
         self._jobs: dict[int, Job] = {}
         self._gone: set[int] = set()  # cancelled, too late to take them out
         limits = queue.policy.limits
-        most = 1 if work.shares_by is None else max(1, limits.max_rows // work.rows)
+        most = max(1, limits.max_rows // work.rows)
         self._step = step = min(most, math.ceil(stack.size / queue.instances.depth))
         for first in range(0, stack.size, step):
             places = self._places[first] = list(range(first, min(first + step, stack.size)))
             piece = {name: array[first : first + step] for name, array in stack.tensors.items()}
             form, on_job = _form(work, piece, len(places)), partial(self._on_job, first)
-            self._jobs[first] = queue.submit(_ADMITTED, piece, form, on_job, len(places))
+            self._jobs[first] = queue.submit(_ADMITTED, _Inputs(piece, stack.envelope), form, on_job, len(places))
 
     def cancel(self, place: int) -> None:
         first = place - place % self._step
@@ -149,7 +181,7 @@ class QueuedStack:
             self._jobs.pop(first).cancel()
         elif self._queue.policy.lighten(job):
             kept = [index for index, each in enumerate(places) if each != place]
-            job.inputs = {name: array[kept] for name, array in job.inputs.items()}
+            job.inputs.update({name: array[kept] for name, array in job.inputs.items()})
             places.remove(place)
         else:
             self._gone.add(place)

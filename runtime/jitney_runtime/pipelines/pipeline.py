@@ -5,13 +5,16 @@ from dataclasses import replace
 from functools import partial
 from time import monotonic
 
+from msgspec import structs
+
 from jitney_runtime.batching.collate import Collator
 from jitney_runtime.batching.intake import Intake
 from jitney_runtime.batching.scatter import scatter_items
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Ticket
-from jitney_runtime.core.errors import InvalidRequestError, JitneyError, quote
+from jitney_runtime.core.envelope import Envelope
+from jitney_runtime.core.errors import CodeError, InvalidRequestError, JitneyError, quote
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
 from jitney_runtime.core.request import Request, Result
@@ -116,6 +119,13 @@ class _Journey:
             passed = Request(
                 [inputs], request.priority, timeout, is_admitted=request.is_admitted, timeline=request.timeline
             )
+            if self._pipeline.description.python_models:
+                try:
+                    step.engine.description.signature.check_texts(inputs)
+                except InvalidRequestError as error:
+                    self._on_step(step, monotonic(), (0,), [error])
+                    return
+                passed.envelope = structs.replace(request.envelope or Envelope(), outputs=tuple(step.outputs))
             ticket = step.engine.submit([passed], partial(self._on_step, step, monotonic()))
             if self._error is None:
                 self._running[step] = ticket
@@ -123,6 +133,8 @@ class _Journey:
     def _on_step(self, step: Step, started: float, _: Sequence[int], results: Sequence[Result]) -> None:
         self._running.pop(step, None)
         (result,) = results
+        if not isinstance(result, Exception) and not result[0].keys() >= step.outputs.keys():
+            result = CodeError(f"it gave no output {quote(min(step.outputs.keys() - result[0].keys()))}")
         self._count(self._pipeline.step_stats[step], result, monotonic() - started)
         if isinstance(result, Exception):
             self._error = _in_step(step, result)
@@ -190,6 +202,7 @@ def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[s
         unknown_fields={},
         takes_stacks=False,
         handler=None,
+        python_models=frozenset(each for part in parts for each in part.python_models),
         runner="pipeline",
         signature=wiring.signature,
         labels={name: names for name, names in labels.items() if name in outputs},

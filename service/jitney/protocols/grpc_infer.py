@@ -13,10 +13,10 @@ from jitney.protocols.json_body import structure_error
 from jitney.protocols.json_tensors import check_count
 from jitney.protocols.oip import Exchange
 from jitney.protocols.oip_reply import ReplyForm
-from jitney.protocols.oip_request import InferRequest, InputTensor, read_inputs, scheduled
+from jitney.protocols.oip_request import InferRequest, InputTensor, for_code, read_inputs, scheduled
 from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
-from jitney_runtime.core.binary_tensors import read_bytes, read_text, write_bytes
+from jitney_runtime.core.binary_tensors import read_bytes, read_string, write_bytes
 from jitney_runtime.core.datatypes import BY_DTYPE, BYTES, Array, Datatype, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.errors import InvalidRequestError
@@ -52,13 +52,17 @@ class GrpcDecoder:
 
         def values(position: int, tensor: InputTensor, datatype: Datatype) -> Array:
             contents = [message.inputs[position].contents] if unparsed is None else parse_contents(unparsed[position])
+            takes_bytes = signature.inputs[tensor.name].takes_bytes
             if not raw:
-                return _read_contents(contents, datatype, tensor.shape, len(body))
+                return _read_contents(contents, datatype, tensor.shape, len(body), takes_bytes)
             if any(each.ByteSize() for each in contents):
                 raise InvalidRequestError("contents cannot be mixed with raw_input_contents")
-            return read_bytes(memoryview(raw[position]), datatype, tensor.shape)
+            return read_bytes(memoryview(raw[position]), datatype, tensor.shape, takes_bytes)
 
         request = scheduled([read_inputs(envelope, self._description, values, self._max_strings)], envelope.parameters)
+        if self._description.python_models:
+            envelope.id = message.id
+            request.envelope = for_code(envelope, _parameters(message))
         return _Exchange(request, message.id or None, ReplyForm(envelope, self._description))
 
 
@@ -89,7 +93,9 @@ def _parameters(message: Any) -> dict[str, Any] | None:
     return {key: getattr(value, field) for key, value in given if (field := value.WhichOneof("choice"))} or None
 
 
-def _read_contents(pieces: Iterable[Any], datatype: Datatype, shape: tuple[int, ...], message_bytes: int) -> Array:
+def _read_contents(
+    pieces: Iterable[Any], datatype: Datatype, shape: tuple[int, ...], message_bytes: int, takes_bytes: bool
+) -> Array:
     if datatype.name not in _CONTENTS:
         raise InvalidRequestError(f"{datatype.name} can be sent only in raw_input_contents")
     field, dtype = _CONTENTS[datatype.name]
@@ -106,7 +112,9 @@ def _read_contents(pieces: Iterable[Any], datatype: Datatype, shape: tuple[int, 
         if found > flat.size:
             continue
         if datatype is BYTES:
-            flat[start:found] = [read_text(memoryview(each), at) for at, each in enumerate(values, start)]
+            flat[start:found] = [
+                read_string(memoryview(each), at, takes_bytes) for at, each in enumerate(values, start)
+            ]
             continue
         wide: Array = np.array(values[:], dtype)
         flat[start:found] = wide

@@ -1,5 +1,6 @@
 """A tensor's values as JSON text. No value is ever wrapped, truncated or turned into infinity."""
 
+import base64
 import contextlib
 import json
 import math
@@ -139,15 +140,20 @@ def write_nested(array: Array) -> Any:
 def write_each(array: Array) -> list[bytes]:
     """The text of each row, for an array small enough to write at once."""
     if array.dtype == BYTES.dtype or not array.size:
-        return list(map(orjson.dumps, array.tolist()))
+        return [orjson.dumps(row, _as_base64) for row in array.tolist()]
     closing, opening = b"]" * (array.ndim - 1), b"[" * (array.ndim - 1)
     return _write_rows(array)[1:-1].replace(closing + b"," + opening, closing + b" " + opening).split(b" ")
 
 
 def _write_rows(array: Array) -> bytes:
     if array.dtype == BYTES.dtype or not array.size:
-        return orjson.dumps(array.tolist())
+        return orjson.dumps(array.tolist(), _as_base64)
     return _write_piece(np.ascontiguousarray(array, np.float32 if array.dtype == BF16.dtype else None))
+
+
+def _as_base64(element: bytes) -> dict[str, str]:
+    """A Python model's string that is not UTF-8, as TensorFlow Serving would write it."""
+    return {"b64": base64.b64encode(element).decode()}
 
 
 def write_values(array: Array) -> bytes:

@@ -61,11 +61,16 @@ def model_metadata(description: Description, versions: list[str]) -> ModelMetada
         [TensorMetadata(name=spec.name, datatype=spec.datatype.name, shape=_shape(spec)) for spec in specs.values()]
         for specs in (description.signature.inputs, description.signature.outputs)
     )
-    return ModelMetadata(name=description.name, versions=versions, platform=PLATFORM, inputs=inputs, outputs=outputs)
+    platform = PLATFORM
+    if description.python_models:
+        platform = "ensemble" if description.steps else "python"
+    return ModelMetadata(name=description.name, versions=versions, platform=platform, inputs=inputs, outputs=outputs)
 
 
 def model_config(description: Description) -> dict[str, Any]:
     """Triton's ModelConfig. Clients choose a scheduler by which keys are present, so unused ones are left out."""
+    if description.python_models and not description.steps:
+        return dict(description.declared)
     layout, signature = description.layout, description.signature
     # Triton can describe a batch only on axis 0 of every tensor.
     is_batch_first = (

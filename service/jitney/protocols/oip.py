@@ -12,6 +12,7 @@ from jitney.protocols.wire import Headers, Reply
 from jitney.settings import Settings
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.request import Request
 
 MAX_ENVELOPE_BYTES = 512
@@ -22,6 +23,7 @@ class _Remembered(Struct):
     name: str
     read_values: PlainReader
     reply_form: ReplyForm
+    for_code: Envelope | None
 
 
 class OipDecoder:
@@ -43,16 +45,18 @@ class OipDecoder:
         if around and (known := self._remembered.get(around)):
             array = known.read_values(body, start, stop)
             if array is not None:
-                return Exchange(Request([{known.name: array}]), None, known.reply_form)
+                return Exchange(Request([{known.name: array}], envelope=known.for_code), None, known.reply_form)
 
         envelope, request = read_request(body, json_length, self._description, self._settings)
         reply_form = ReplyForm(envelope, self._description)
         is_flat = around and len(envelope.inputs) == 1 and len(envelope.inputs[0].data) == stop - start
         if around and is_flat and envelope.id is None and envelope.parameters is None:
-            self._remember(around, body, envelope.inputs[0], reply_form)
+            self._remember(around, body, envelope.inputs[0], reply_form, request.envelope)
         return Exchange(request, envelope.id, reply_form)
 
-    def _remember(self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm) -> None:
+    def _remember(
+        self, around: tuple[bytes, bytes], body: bytes, tensor: InputTensor, form: ReplyForm, for_code: Envelope | None
+    ) -> None:
         # The gap must be the tensor's own data, and not a lookalike in a string or under an ignored key.
         follows_its_key = around[0].partition(b'"data"')[2].strip() == b":"
         if not follows_its_key or body.count(b'"data"') != 1 or b"\\" in body:
@@ -61,7 +65,7 @@ class OipDecoder:
             self._remembered.clear()
         datatype = self._description.signature.inputs[tensor.name].datatype
         if tensor.datatype.upper() == datatype.name and (reader := plain_reader(b"[", datatype, tensor.shape)):
-            self._remembered[around] = _Remembered(tensor.name, reader, form)
+            self._remembered[around] = _Remembered(tensor.name, reader, form, for_code)
 
 
 class Exchange(Struct):

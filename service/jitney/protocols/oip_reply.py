@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from orjson import dumps
@@ -11,7 +11,7 @@ from jitney.protocols.json_tensors import write_values
 from jitney.protocols.oip_request import JSON_LENGTH, InferRequest, OutputParameters, RequestedOutput
 from jitney.protocols.wire import Reply
 from jitney_runtime.core.binary_tensors import write_bytes
-from jitney_runtime.core.datatypes import BOOL, BYTES, Array, Tensors
+from jitney_runtime.core.datatypes import BOOL, BY_DTYPE, BYTES, Array, Datatype, Tensors
 from jitney_runtime.core.description import Description, LabelLines
 from jitney_runtime.core.errors import InvalidRequestError, quote
 
@@ -22,6 +22,7 @@ class _Output(NamedTuple):
     name: str
     is_binary: bool
     classes: int
+    dtype: np.dtype[Any]
     opening: bytes  # its JSON, up to the shape
 
 
@@ -51,21 +52,25 @@ class ReplyForm:
         if wanted.classification and datatype in (BYTES, BOOL):
             raise InvalidRequestError(f"output {quote(name)}: classification needs numbers, not {datatype.name}")
         written = BYTES if wanted.classification else datatype
-        opening = b'{"name":%s,"datatype":"%s","shape":' % (dumps(name), written.name.encode())
-        return _Output(
-            name, is_binary if wanted.binary_data is None else wanted.binary_data, wanted.classification, opening
-        )
+        is_binary = is_binary if wanted.binary_data is None else wanted.binary_data
+        return _Output(name, is_binary, wanted.classification, written.dtype, _opening(name, written))
 
     def tensors(self, outputs: Tensors) -> Tensors:
         return {
             name: self._classify(name, outputs[name], classes) if classes else outputs[name]
-            for name, _, classes, _ in self._outputs
+            for name, _, classes, _, _ in self._outputs
+            if name in outputs
         }
 
     def encode(self, outputs: Tensors, request_id: str | None) -> Reply:
+        """As in Triton, a model.py may leave out an output, or give it another type than it declared."""
         parts, attachments = [self._opening], []
-        for name, is_binary, classes, opening in self._outputs:
+        for name, is_binary, classes, dtype, opening in self._outputs:
+            if name not in outputs:
+                continue
             array = self._classify(name, outputs[name], classes) if classes else outputs[name]
+            if array.dtype != dtype:
+                opening = _opening(name, BY_DTYPE[array.dtype])
             if is_binary:
                 attachments.append(write_bytes(array))
                 parts += (
@@ -74,9 +79,11 @@ class ReplyForm:
                     b',"parameters":{"binary_data_size":%d}' % len(attachments[-1]),
                     b"},",
                 )
+            elif self.description.python_models and array.dtype.hasobject and bytes in map(type, array.flat):
+                raise InvalidRequestError(f"output {quote(name)} is not UTF-8, as JSON must be; ask for binary_data")
             else:
                 parts += opening, dumps(array.shape), b',"data":', write_values(array), b"},"
-        parts[-1] = b"}]}" if request_id is None else b'}],"id":%s}' % dumps(request_id)
+        parts[-1] = parts[-1].removesuffix(b",") + (b"]}" if request_id is None else b'],"id":%s}' % dumps(request_id))
         if not attachments:
             return Reply(200, b"".join(parts))
         headers = ((b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % sum(map(len, parts))))
@@ -108,6 +115,10 @@ class ReplyForm:
             return None
         layout = self.description.layout
         return (layout and layout.output_axes[name]) or 0
+
+
+def _opening(name: str, datatype: Datatype) -> bytes:
+    return b'{"name":%s,"datatype":"%s","shape":' % (dumps(name), datatype.name.encode())
 
 
 def _suffix(labels: Sequence[str], index: int) -> str:

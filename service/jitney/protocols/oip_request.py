@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -12,9 +12,10 @@ from msgspec import Meta, Struct
 from jitney.protocols.json_body import BARE_WORDS, MAX_ENTRIES, check_strings, read_json, shown, structure_error
 from jitney.protocols.json_tensors import MAX_RANK, check_extent, read_values
 from jitney.settings import Settings
-from jitney_runtime.core.binary_tensors import read_bytes, read_text
+from jitney_runtime.core.binary_tensors import read_bytes, read_string
 from jitney_runtime.core.datatypes import BY_NAME, BYTES, Array, Datatype, Tensors
 from jitney_runtime.core.description import Description
+from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import InvalidRequestError, quote, shorten
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.signature import VARIABLE
@@ -96,7 +97,12 @@ class _LooseInputs(Struct):
     inputs: list[dict[str, msgspec.Raw]]
 
 
+class _AllParameters(Struct):
+    parameters: dict[str, bool | int | float | str]
+
+
 _DECODER = msgspec.json.Decoder(InferRequest)
+_PARAMETERS_DECODER = msgspec.json.Decoder(_AllParameters)
 _LONG_DECODER: msgspec.json.Decoder[InferRequest] = msgspec.json.Decoder(_LongRequest)
 _SHAPE_DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Shape)
 _LOOSE_DECODER = msgspec.json.Decoder(_LooseInputs)
@@ -135,12 +141,32 @@ def read_request(
                 f"binary_data_size is {size}, but {len(binary)} bytes are left after Inference-Header-Content-Length"
             )
         own, binary = binary[:size], binary[size:]
-        return read_bytes(own, datatype, tensor.shape)
+        return read_bytes(own, datatype, tensor.shape, description.signature.inputs[tensor.name].takes_bytes)
 
     inputs = read_inputs(envelope, description, values, settings.max_strings)
     if binary:
         raise InvalidRequestError(f"{len(binary)} bytes follow the tensors that binary_data_size accounts for")
-    return envelope, scheduled([inputs], envelope.parameters)
+    request = scheduled([inputs], envelope.parameters)
+    if description.python_models:
+        request.envelope = for_code(envelope, _parameters_in(body, settings) if envelope.parameters else None)
+    return envelope, request
+
+
+def for_code(envelope: InferRequest, parameters: Mapping[str, object] | None) -> Envelope | None:
+    """What a model.py is told of a request, besides its tensors."""
+    own = {key: value for key, value in (parameters or {}).items() if key not in RequestParameters.__struct_fields__}
+    outputs = tuple([output.name for output in envelope.outputs or ()])
+    timeout = envelope.parameters.timeout if envelope.parameters else 0
+    if not (envelope.id or own or outputs or timeout):
+        return None
+    return Envelope(envelope.id or "", msgspec.json.encode(own).decode(), outputs, timeout)
+
+
+def _parameters_in(body: bytes, settings: Settings) -> Mapping[str, object]:
+    try:
+        return read_json(body, _PARAMETERS_DECODER, settings, ENVELOPE_DEPTH).parameters
+    except msgspec.ValidationError as error:
+        raise structure_error(error) from error
 
 
 def read_inputs(
@@ -213,7 +239,7 @@ def _read_raw(body: memoryview, description: Description) -> Tensors:
         if shape.count(VARIABLE) > 1:
             raise InvalidRequestError(f"a raw body cannot fill the variable axes of shape {list(spec.shape or ())}")
         if spec.datatype is BYTES:
-            return {spec.name: np.array(read_text(body), dtype=object).reshape([1] * len(shape))}
+            return {spec.name: np.array(read_string(body, 0, spec.takes_bytes), dtype=object).reshape([1] * len(shape))}
         if VARIABLE in shape:
             step = -math.prod(shape) * spec.datatype.dtype.itemsize
             shape[shape.index(VARIABLE)] = max(1, len(body) // max(step, 1))

@@ -49,7 +49,7 @@ class _Gap(NamedTuple):
 class RequestTemplate:
     def __init__(self, body: bytes, gaps: Sequence[_Gap], decoded: Decoded) -> None:
         self.decoded = decoded  # of the probe; it encodes the reply to any body that fits
-        self.replies: dict[object, ReplyTemplate | None] = {}  # by the outputs' shapes
+        self.replies: dict[object, ReplyTemplate | None] = {}  # by the outputs' names, types and shapes
         # Wider elements first, so that every array is aligned.
         tensors = sorted(decoded.request.items[0].items(), key=lambda each: -each[1].itemsize)
         self._arrays: dict[str, tuple[int, Array]] = {}
@@ -80,11 +80,11 @@ class RequestTemplate:
         for name in self._names:
             start, like = self._arrays[name]
             tensors[name] = np.ndarray((size, *like.shape), like.dtype, memory, count * start)
-        return Stack(tensors, size), fits.raw
+        return Stack(tensors, size, self.decoded.request.envelope), fits.raw
 
     def reply_for(self, answers: Tensors) -> "ReplyTemplate | None":
         """`answers` are stacked."""
-        key = tuple([each.shape[1:] for each in answers.values()])
+        key = tuple([(name, each.dtype, each.shape[1:]) for name, each in answers.items()])
         if key not in self.replies:
             if len(self.replies) >= 16:
                 return None
@@ -111,7 +111,7 @@ def learn_request(body: bytes, decode: Callable[[bytes], Decoded]) -> Template |
 
 def _is_plain(decoded: Decoded) -> bool:
     request = decoded.request
-    if decoded.id is not None or len(request.items) != 1 or replace(request, items=()) != Request(()):
+    if decoded.id is not None or len(request.items) != 1 or replace(request, items=(), envelope=None) != Request(()):
         return False
     # Not every byte is a valid BOOL, and strings have no fixed size.
     tensors = request.items[0].values()

@@ -45,6 +45,7 @@ _TABLE = {
     errors.InvalidRequestError: Kind(400, "invalid", "INVALID_ARGUMENT"),
     UnauthorizedError: Kind(401, "unauthorized", "UNAUTHENTICATED"),
     ForbiddenError: Kind(403, "unauthorized", "PERMISSION_DENIED"),
+    errors.UnsupportedError: Kind(501, "error", "UNIMPLEMENTED"),
     Exception: Kind(500, "error", "INTERNAL"),
 }
 OUTCOMES = ("success", "cancelled", *dict.fromkeys(kind.outcome for kind in _TABLE.values()))

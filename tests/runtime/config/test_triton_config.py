@@ -67,7 +67,7 @@ def test_a_repository_with_other_backends_serves_the_rest(tmp_path):
         assert added(server, "named") == 7
         index = server.index()
         assert index["python", "1"][0] == index["bare", "1"][0] == "UNAVAILABLE"
-        assert '"python" backend' in index["python", "1"][1]
+        assert "--allow-code" in index["python", "1"][1]
         config = triton.InferenceServerClient(f"127.0.0.1:{server.port}").get_model_config("m")
         assert (config["max_batch_size"], config["input"][0]["dims"]) == (8, [4])
         body = body_of({"x": np.float32([[3, 2, 1, 0]])}, outputs=[{"name": "y", "parameters": {"classification": 4}}])

@@ -139,7 +139,7 @@ def test_inspect_shows_the_stages_and_what_crosses():
         (ENSEMBLE.replace('value: "RAW"', 'value: "ROW"'), 'takes "ROW", which nothing gives'),
         (ENSEMBLE.replace('"RAW" data_type: TYPE_FP32', '"RAW" data_type: TYPE_INT8'), '"RAW" as TYPE_INT8'),
         (ENSEMBLE[:-5], "cannot read"),
-        ('backend: "python"', "python"),
+        ('backend: "pytorch"', "pytorch"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
