@@ -18,11 +18,12 @@ USUAL_PORTS = {"http": 80, "https": 443}
 class Body(NamedTuple):
     data: bytes
     json_length: int | None = None  # set if binary tensors follow the JSON
+    content_type: str = "application/json"
 
     @property
     def headers(self) -> dict[str, str]:
         if self.json_length is None:
-            return {"Content-Type": "application/json"}
+            return {"Content-Type": self.content_type}
         return {"Content-Type": "application/octet-stream", "Inference-Header-Content-Length": str(self.json_length)}
 
 
@@ -70,20 +71,20 @@ class Endpoint:
 
     def message(self, body: Body) -> bytes:
         """The whole POST, ready for a socket."""
-        headers = self._headers(body) | {"Content-Length": str(len(body.data))}
+        headers = self.headers(body) | {"Content-Length": str(len(body.data))}
         lines = [f"POST {self.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         return "\r\n".join([*lines, "", ""]).encode() + body.data
 
+    def connection(self, seconds: float) -> http.client.HTTPConnection:
+        if self.is_https:
+            return http.client.HTTPSConnection(self.host, self.port, timeout=seconds, context=self.tls)
+        return http.client.HTTPConnection(self.host, self.port, timeout=seconds)
+
     def ask(self, body: Body | None = None) -> tuple[int, bytes]:
         """One GET, or one POST. Like the load, it follows no redirect and uses no proxy."""
-        connection = (
-            http.client.HTTPSConnection(self.host, self.port, timeout=PATIENCE_SECONDS, context=self.tls)
-            if self.is_https
-            else http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE_SECONDS)
-        )
         try:
-            with closing(connection):
-                connection.request("POST" if body else "GET", self.path, body and body.data, self._headers(body))
+            with closing(self.connection(PATIENCE_SECONDS)) as connection:
+                connection.request("POST" if body else "GET", self.path, body and body.data, self.headers(body))
                 reply = connection.getresponse()
                 return reply.status, reply.read()
         except ssl.SSLCertVerificationError as error:
@@ -92,15 +93,19 @@ class Endpoint:
         except (OSError, http.client.HTTPException) as error:
             raise JitneyError(f"no answer from {self.url}: {shorten(str(error))}") from error
 
-    def _headers(self, body: Body | None) -> dict[str, str]:
+    def headers(self, body: Body | None) -> dict[str, str]:
         key = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
         return {"Host": self.authority, **key, **(body.headers if body else {})}
 
 
-def complaint(reply: bytes) -> str:
+def is_url(target: str) -> bool:
+    return target.lower().startswith(("http://", "https://"))
+
+
+def complaint(reply: bytes, limit: int = 300) -> str:
     """What the body of a refusal says, on one line."""
     try:
         text = str(json.loads(reply)["error"])
     except (ValueError, LookupError, TypeError):
         text = reply.decode(errors="replace")
-    return shorten("".join(filter(str.isprintable, " ".join(text.split()))), 300)
+    return shorten("".join(filter(str.isprintable, " ".join(text.split()))), limit)

@@ -1,25 +1,27 @@
 """A model on disk, through jitney's own commands."""
 
+import ctypes
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from jitney.bench.endpoint import Endpoint
 from jitney.bench.requests import Request
 from jitney_runtime.core.errors import JitneyError, quote_all
+from jitney_runtime.remote.child import PR_SET_PDEATHSIG
 
 # -P keeps a file in the working folder from standing in for a library.
 JITNEY = [sys.executable, "-P", "-m", "jitney"]
 STOP_SECONDS = 5
+MOST_LOG_BYTES = 2**24  # that are read
 # Beside a real server, these would take its port, or ask for its host name and its callers' keys.
 NOT_INHERITED = ("JITNEY_GRPC_PORT", "JITNEY_TLS_", "JITNEY_API_KEY_FILE", "JITNEY_WATCH")
 
@@ -35,26 +37,66 @@ def example_request(model: str, flags: list[str]) -> Request:
 
 
 @contextmanager
-def serving(model: str, flags: list[str], api_key: str | None) -> Iterator[Endpoint]:
-    """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment."""
+def serving(
+    model: str, flags: list[str], api_key: str | None, say: Callable[[str], None] | None = None
+) -> Iterator[Endpoint]:
+    """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment.
+
+    Its log goes when it does, so `say` is told the first error there.
+    """
     command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", *flags, "--", model]
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(NOT_INHERITED)}
     environment |= {"JITNEY_API_KEY": api_key} if api_key else {}
-    with _exit_by_exception(), NamedTemporaryFile() as log:
-        server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=environment)
+    with _exit_by_exception(), TemporaryFile() as log:
+        server = subprocess.Popen(
+            command,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            env=environment,
+            process_group=0,
+            preexec_fn=_ending_with_us(),
+        )
         try:
-            yield _wait_until_ready(server, Path(log.name), api_key)
+            yield _wait_until_ready(server, log, api_key)
         finally:
             server.terminate()
             with suppress(subprocess.TimeoutExpired):
                 server.wait(STOP_SECONDS)
             server.kill()
             server.wait()
+            if say and (first := _first_error(_text_of(log))):
+                say(f"The first error in the model's log: {first}")
 
 
-def _wait_until_ready(server: subprocess.Popen[bytes], log: Path, api_key: str | None) -> Endpoint:
+def _ending_with_us() -> Callable[[], None] | None:
+    """For SIGKILL, which leaves this process no time to stop the server."""
+    if sys.platform != "linux":
+        return None
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def in_child() -> None:
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return in_child
+
+
+def _text_of(log: IO[bytes]) -> str:
+    """Without moving the position at which the server writes."""
+    return os.pread(log.fileno(), min(os.fstat(log.fileno()).st_size, MOST_LOG_BYTES), 0).decode(errors="replace")
+
+
+def _first_error(log: str) -> str | None:
+    for record in _records(log):
+        if record.get("level") == "error" and record.get("message") != "model unavailable":
+            return "\n".join(str(record[key]) for key in ("message", "error", "traceback") if key in record)
+    return None
+
+
+def _wait_until_ready(server: subprocess.Popen[bytes], log: IO[bytes], api_key: str | None) -> Endpoint:
     while True:
-        has_exited, text = server.poll() is not None, log.read_text(errors="replace")
+        has_exited, text = server.poll() is not None, _text_of(log)
         records = {record.get("message"): record for record in _records(text)}
         if failure := records.get("model unavailable"):
             raise JitneyError(f"cannot serve {failure['model']}: {failure['error']}")

@@ -62,7 +62,7 @@ class RemoteModel:
     def refusal(self, body: Body) -> str | None:
         """Why the server does not answer this request, or None if it does."""
         status, reply = self.infer.ask(body)
-        return None if status == 200 else _explain(status, reply)
+        return None if status == 200 else explain(status, reply)
 
     def rows_and_batches(self) -> tuple[int, int] | None:
         """How many have run so far. None without Triton's statistics extension, or once the server is gone."""
@@ -80,13 +80,13 @@ def _below(endpoint: Endpoint, segment: str) -> Endpoint:
 def _read(endpoint: Endpoint, kind: type[T], failure: str) -> T:
     status, reply = endpoint.ask()
     if status != 200:
-        raise JitneyError(f"{failure}: {_explain(status, reply)}")
+        raise JitneyError(f"{failure}: {explain(status, reply)}")
     try:
         return msgspec.json.decode(reply, type=kind)
     except msgspec.DecodeError as error:
         raise JitneyError(f"{failure}: {endpoint.url} does not speak the Open Inference Protocol ({error})") from error
 
 
-def _explain(status: int, reply: bytes) -> str:
+def explain(status: int, reply: bytes) -> str:
     advice = "; give a valid key with --api-key or JITNEY_API_KEY" if status in (401, 403) else ""
     return f"status {status}, {complaint(reply) or 'with no reason'}{advice}"

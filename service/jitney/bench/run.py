@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jitney import __version__
 from jitney.bench import load, local_server, made_inputs, plot, report
-from jitney.bench.endpoint import Endpoint
+from jitney.bench.endpoint import Endpoint, is_url
 from jitney.bench.remote_model import RemoteModel
 from jitney.bench.requests import Request, encode, read_requests
 from jitney.bench.sweep import DEFAULT_CLIENTS, DEFAULT_SECONDS, Load, Step, sweep
@@ -36,15 +36,17 @@ def run(target: str, options: Options) -> None:
     _check_outputs(options)
     load.allow_many_connections()
     requests = read_requests(options.input_file) if options.input_file else []
-    is_url = target.lower().startswith(("http://", "https://"))
-    if is_url and options.overrides:
+    is_remote = is_url(target)
+    if is_remote and options.overrides:
         raise JitneyError("--set cannot change a server that is already running; give it to that `jitney serve`")
     flags = [f"--set={each}" for each in options.overrides]
-    if not is_url:
+    if not is_remote:
         _say(f"Loading {target}")
         requests = requests or made_inputs.variations(local_server.example_request(target, flags))
     key = options.api_key
-    with nullcontext(Endpoint.parse(target, key)) if is_url else local_server.serving(target, flags, key) as endpoint:
+    with (
+        nullcontext(Endpoint.parse(target, key)) if is_remote else local_server.serving(target, flags, key) as endpoint
+    ):
         model = RemoteModel.find(endpoint)
         requests = requests or made_inputs.variations(made_inputs.accepted_request(model, options.binary))
         _measure_and_report(model, requests, options, deadline)

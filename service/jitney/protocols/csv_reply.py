@@ -44,12 +44,12 @@ def write_csv(document: bytes, name: str, labels: Mapping[str, Sequence[str]], h
         if first is None:
             first = shape
             if has_header:
-                writer.writerow([_as_text(_heading(path, labels)) for path in _paths(shape)])
+                writer.writerow([as_text(_heading(path, labels)) for path in _paths(shape)])
         elif shape != first and _paths(shape) != _paths(first):
             raise _no_table("its rows differ in shape")
         writer.writerow([cell for _, cells in runs for cell in cells])
     if first is None and has_header:
-        writer.writerow([_as_text(name)])
+        writer.writerow([as_text(name)])
     text.flush()
     return written.getvalue()
 
@@ -89,7 +89,7 @@ def _runs(value: Any, path: Path) -> Iterator[tuple[Path, list[str]]]:
         for place, each in enumerate(value):
             yield from _runs(each, (*path, str(place)) if len(value) > 1 else path)
     elif isinstance(value, str):
-        yield path, [value if isinstance(value, _Number) else _as_text(value)]
+        yield path, [value if isinstance(value, _Number) else as_text(value)]
     else:
         yield path, ["" if value is None else str(value).lower()]
 
@@ -105,7 +105,7 @@ def _heading(path: Path, labels: Mapping[str, Sequence[str]]) -> str:
     return "_".join(path)
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running it."""
     return cell if _is_number(cell) else _FORMULA.sub("'", cell)
 
