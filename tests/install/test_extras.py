@@ -1,5 +1,6 @@
 """Each extra alone, on the newest and on the lowest versions that pyproject.toml allows. constraints.txt has no say."""
 
+import datetime
 import json
 import os
 import re
@@ -11,6 +12,8 @@ import tomllib
 import httpx
 import joblib
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tritonclient.grpc as triton
 from packaging.requirements import Requirement
@@ -166,6 +169,17 @@ def test_grpc(installation, model):
         health = json.loads(run(installation.python, "-c", ASK_HEALTH, server.grpc))
     listed = dict.fromkeys(["", "live", "inference.GRPCInferenceService"], "SERVING")
     assert health == ({"Check": "SERVING"} if installation.is_lowest else {"Check": "SERVING", "List": listed})
+
+
+def test_parquet(installation, model, tmp_path):
+    installation.install(EXTRAS["parquet"])
+    days = [datetime.date(2024, 2, 29), None]
+    pq.write_table(pa.table({"day": days, "x": [[0.0] * 4, None]}), source := tmp_path / "in.parquet")
+    command = [installation.jitney, "predict", model, source, tmp_path / "out.parquet", "--keep", "day"]
+    done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode == 3, done.stderr
+    rows = pq.read_table(tmp_path / "out.parquet").to_pylist()
+    assert [(row["day"], row["prediction"]) for row in rows] == [(days[0], [1] * 4), (None, None)]
 
 
 def test_plot(installation, model, tmp_path):

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from jitney import __version__
-from jitney.cli import bench, convert, doctor, inspect, serve
+from jitney.cli import bench, convert, doctor, inspect, predict, serve
 from jitney_runtime.core.errors import JitneyError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve.serve)
 app.command()(inspect.inspect)
+app.command()(predict.predict)
 app.command()(bench.bench)
 app.command()(convert.convert)
 app.command()(doctor.doctor)

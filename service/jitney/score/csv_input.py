@@ -1,0 +1,165 @@
+"""A CSV file's rows. A model of tables gets them as CSV, or as JSON that is quicker to read and means the same."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import repeat
+from json.encoder import encode_basestring
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from jitney.bench.endpoint import Body
+from jitney.protocols.csv_header import Opening
+from jitney.score.csv_records import Record, find_header, records
+from jitney.score.line_inputs import open_text, share_read
+from jitney.score.rows import BLOCK_BYTES, Bad, Block, Form, Input, encode
+from jitney_runtime.core.errors import JitneyError, quote, quote_all
+
+_is_unnamed = re.compile(r"(Unnamed: [0-9]++(\.[0-9]++)?)?").fullmatch  # such as pandas' index
+_is_json_number = re.compile(r"-?(0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?").fullmatch
+# 1,234 could be a thousand, so it tells nothing.
+_is_surely_a_fraction = re.compile(r"[-+]?(?![1-9][0-9]{0,2}[.,][0-9]{3}$)[0-9]++([.,])[0-9]++").fullmatch
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+ROWS_THAT_TELL = 1000
+
+
+class CsvInput(Input):
+    is_table = True
+
+    def __init__(self, path: Path, keep: Collection[str]) -> None:
+        super().__init__(path)
+        self._opening = opening = find_header(path, keep) or Opening(",", 0, [], 0)
+        names = opening.names or []
+        self._places = {name: place for place, name in enumerate(names) if name in keep or not _is_unnamed(name)}
+        self.columns = list(self._places)
+        if repeated := [name for name, count in Counter(names).items() if count > 1 and name in self._places]:
+            raise JitneyError(f"{path}: column {quote(repeated[0])} is given more than once")
+        if opening.last_line > 1:
+            self.notes.append(f"The header is on line {opening.last_line}: {quote_all(self.columns)}")
+        first = [row for row in next(self.blocks(), Block([], 1)).rows[:ROWS_THAT_TELL] if type(row) is list]
+        self._has_decimal_commas = _has_decimal_commas(first, opening.separator)
+        self._numeric = {name for name in self.columns if self._is_numeric(self.kept(first, name))}
+        self._tries = self._misses = 0
+
+    def blocks(self) -> Iterator[Block]:
+        opening = self._opening
+        width, used = opening.width, opening.used_width
+        rows: list[Any] = []
+        characters = empty_rows = 0
+        with open_text(self.path, "") as text:
+            for record in records(text, opening.separator, opening.is_padded):
+                line, cells, length, fault = record
+                if line <= opening.last_line or (not cells and width > 1):
+                    continue
+                # Held back, since spreadsheets leave such rows at the end.
+                if not any(cells):
+                    empty_rows += 1
+                    last_is_blank = not cells
+                    continue
+                while empty_rows:
+                    count = min(empty_rows, BLOCK_BYTES // 16)
+                    rows += repeat([""] * width, count)
+                    if empty_rows := empty_rows - count:
+                        yield Block(rows, share_read(text))
+                        rows = []
+                rows.append(cells if len(cells) == width == used and not fault else self._uneven(record))
+                if (characters := characters + length + 8 * width) >= BLOCK_BYTES:
+                    yield Block(rows, share_read(text))
+                    rows, characters = [], 0
+            if empty_rows and not last_is_blank and not self._is_from_a_spreadsheet():
+                rows += repeat([""] * width, empty_rows)
+        if rows:
+            yield Block(rows, 1)
+
+    def _is_from_a_spreadsheet(self) -> bool:
+        """pandas' files have neither mark, and their empty rows are rows of gaps."""
+        with open_text(self.path, "") as text:
+            return text.encoding != "utf-8" or text.readline().endswith("\r\n")
+
+    def _uneven(self, record: Record) -> list[str] | Bad:
+        line, cells, _, fault = record
+        width, used = self._opening.width, self._opening.used_width
+        if not fault and not used <= len(cells) <= width:
+            fault = f"has {len(cells)} cells, and the header has {width}"
+        if not fault and (stray := "".join(cells[used:]).strip()):
+            fault = f"has {quote(stray)} in a column with no name"
+        return Bad(f"line {line} {fault}", cells) if fault else cells
+
+    def kept(self, rows: list[Any], column: str) -> Sequence[Any]:
+        place = self._places[column]
+        if set(map(type, rows)) <= {list}:
+            return list(map(itemgetter(place), rows))
+        each_cells = (row.cells if type(row) is Bad else row for row in rows)
+        return [cells[place] if place < len(cells) else None for cells in each_cells]
+
+    def values(self, rows: list[Any], column: str) -> Sequence[Any]:
+        """For a model that takes no table, and so cannot say which columns hold numbers."""
+        cells = self.kept(rows, column)
+        if column not in self._numeric:
+            return cells
+        numbers = map(self._with_points, cells)
+        pairs = zip(cells, numbers, strict=True)
+        return [msgspec.Raw(number) if _is_json_number(number) else cell or None for cell, number in pairs]
+
+    def bodies(self, rows: list[Any], form: Form) -> Iterator[Body]:
+        if form.kind != "table":
+            yield from super().bodies(rows, form)
+            return
+        by_place = list(zip(*rows, strict=False))
+        columns = [by_place[self._places[name]] if rows else () for name in form.columns]
+        if rows and 2 * self._misses <= self._tries + 8:
+            self._tries += 1
+            yield self._as_json(form.columns, columns)
+            self._misses += 1
+        yield self._as_csv(form.columns, columns, "; header=present" if rows else "")
+
+    def _as_csv(self, names: list[str], columns: Sequence[Sequence[str]], options: str) -> Body:
+        """Its separator tells the server the whole file's decimal mark, which a few rows may not show."""
+        separator = ";" if self._has_decimal_commas else ","
+        text = io.StringIO()
+        text.write(f"sep={separator}\n")
+        writer = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        writer.writerows([names, *zip(*columns, strict=True)])
+        return Body(text.getvalue().encode(), content_type=f"text/csv{options}")
+
+    def _as_json(self, names: list[str], columns: Sequence[Sequence[str]]) -> Body:
+        """It guesses which columns hold numbers. The server refuses a number for a text, and a text for a number."""
+        data = "],[".join(map(",".join, zip(*map(self._json_cells, columns), strict=True)))
+        return Body(b'{"dataframe_split":{"columns":%b,"data":[[%b]]}}' % (encode(names), data.encode()))
+
+    def _json_cells(self, cells: Sequence[str]) -> Sequence[str]:
+        has_gaps = "" in cells
+        joined = "\n".join(cells)
+        if not joined.encode().translate(None, b"0123456789+-eE\n" + (b"," if self._has_decimal_commas else b".")):
+            numbers = joined.replace(",", ".").split("\n") if self._has_decimal_commas else cells
+            numbers = [number or "null" for number in numbers] if has_gaps else numbers
+            if joined.count("\n") == len(cells) - 1 and _is_json(f"[{','.join(numbers)}]"):
+                return numbers
+        if has_gaps:
+            return [encode_basestring(cell) if cell else "null" for cell in cells]
+        return list(map(encode_basestring, cells))
+
+    def _is_numeric(self, cells: Sequence[str]) -> bool:
+        return any(cells) and all(_is_json_number(self._with_points(cell)) for cell in cells if cell)
+
+    def _with_points(self, cell: str) -> str:
+        """In a file of decimal commas, a cell with a point becomes no number."""
+        return cell.replace(".", "?").replace(",", ".") if self._has_decimal_commas else cell
+
+
+def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
+    marks = Counter(match[1] for row in rows for cell in row if (match := _is_surely_a_fraction(cell)))
+    return separator == ";" if marks[","] == marks["."] else marks[","] > marks["."]
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _check_json(text)
+    except msgspec.DecodeError:
+        return False
+    return True

@@ -1,0 +1,109 @@
+"""Finds how the model takes the input's rows, by asking it. A kept column is withheld only if the model refuses it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from typing import Any
+
+from jitney.score.asking import Asker
+from jitney.score.client import Client
+from jitney.score.line_inputs import JsonLines
+from jitney.score.rows import Bad, Form, Input, encode
+from jitney_runtime.core.errors import JitneyError, quote, quote_all
+
+MOST_CHOICES = 256
+# Two other columns, such as an id and a text, would pass for a pair and get a wrong answer.
+PAIRS = [["text", "text_pair"], ["query", "text"], ["query", "document"], ["query", "passage"]]
+_NO_TABLE = "takes no table"
+
+
+def find_form(client: Client, source: Input, keep: Sequence[str]) -> Form:
+    if source.has_plain_rows:
+        return Form("value", source.columns)
+    if source.is_table and source.columns and (form := _table_form(client, source, keep)):
+        return form
+    for row in _samples(source, keep):
+        for rivals in _row_forms(source, row, keep):
+            if form := _only_accepted(client, source, rivals, [row]):
+                return form
+    # Each row will say what is wrong with it.
+    if isinstance(source, JsonLines):
+        return Form("whole", list(keep))
+    return Form("record", [name for name in source.columns if name not in keep] or source.columns)
+
+
+def columns_read(source: Input, form: Form) -> list[str]:
+    if form.kind == "whole":
+        return [name for name in source.columns if name not in form.columns]
+    return form.columns
+
+
+def _table_form(client: Client, source: Input, keep: Sequence[str]) -> Form | None:
+    """A table of no rows is enough to have its columns checked."""
+    forms = [[Form("table", names) for names in rivals if names] for rivals in _choices(source.columns, keep)]
+    forms = list(filter(None, forms))
+    _, reply = Asker(client, source, forms[0][0]).ask([])
+    if reply.status != 200 and _NO_TABLE in reply.error:
+        return None
+    for rivals in forms:
+        if form := _only_accepted(client, source, rivals, []):
+            return form
+    # Of the two refusals, show the one that is not about a kept column.
+    if any(f"unknown column {quote(name)}" in reply.error for name in keep):
+        _, reply = Asker(client, source, forms[-1][0]).ask([])
+    cause = reply.error.removeprefix("the header on line 2: ").replace("line 2", "its first line").split(", or send")[0]
+    advice = "; name a column that is not the model's with --keep" if "header" not in cause else ""
+    raise JitneyError(f"{source.path} does not fit the model: {cause}{advice}")
+
+
+def _only_accepted(client: Client, source: Input, rivals: list[Form], rows: list[Any]) -> Form | None:
+    accepted = [form for form in rivals if Asker(client, source, form).ask(rows)[1].status == 200]
+    if len(accepted) > 1:
+        first, second = (quote_all(columns_read(source, form)) for form in accepted[:2])
+        raise JitneyError(
+            f"the model could read {first}, or else {second}; --keep only columns that it does not read, "
+            'or name its column of texts "text"'
+        )
+    return accepted[0] if accepted else None
+
+
+def _row_forms(source: Input, row: Any, keep: Sequence[str]) -> Iterator[list[Form]]:
+    """In order of trial. Nothing favours one form in a list over another."""
+    columns = source.columns_of(row)
+    choices = _choices(columns, keep)
+    for rivals in choices:
+        if isinstance(source, JsonLines):
+            yield [Form("whole", [name for name in keep if name not in names]) for names in rivals]
+        else:
+            yield [Form("record", names) for names in rivals if names]
+    by_lower_case = {name.lower(): name for name in columns}
+    for names in [*PAIRS, ["text"]]:
+        if set(names) <= by_lower_case.keys():
+            yield [Form("list" if names[1:] else "value", [by_lower_case[name] for name in names])]
+    # An id is not to be taken for the text, just because the text is kept.
+    unkept = [name for name in columns if name not in keep]
+    if len(unkept) == 1 or not unkept:
+        yield [Form("value", [name]) for name in unkept or columns]
+    if source.is_table and unkept and not any(encode(source.values([row], name))[1:2] == b'"' for name in unkept):
+        yield [Form("list", unkept)]
+
+
+def _choices(columns: list[str], keep: Sequence[str]) -> list[list[list[str]]]:
+    """The columns without none of the kept ones, then without each one of them, each two, and so on."""
+    return [
+        [[name for name in columns if name not in out] for out in islice(combinations(keep, count), MOST_CHOICES)]
+        for count in range(len(keep) + 1)
+        if min(count, len(keep) - count) <= 4
+    ]
+
+
+def _samples(source: Input, keep: Sequence[str]) -> Iterator[Any]:
+    """Ever further apart, and then the last, since the first rows may all be bad."""
+    passed, wanted, last = 0, 0, []
+    for rows, _ in source.blocks():
+        while wanted < passed + len(rows):
+            row = rows[wanted - passed]
+            if type(row) is not Bad and set(keep) <= set(source.columns_of(row)):
+                yield row
+            wanted += 1 + wanted // 8
+        passed, last = passed + len(rows), rows[-1:]
+    yield from (row for row in last if type(row) is not Bad)
