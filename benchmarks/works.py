@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks import embedding, scaling, servers, tables, user_code, workloads
+from benchmarks import embedding, scaling, scoring, servers, tables, user_code, workloads
 from benchmarks.comparison import CLIENTS, FULL_BATCHES, NO_BATCHES, TUNED_PEERS, Plan, compare, throughputs
 from benchmarks.footprint import footprint
 from benchmarks.many_models import many_models
@@ -110,6 +110,10 @@ WORKS = {
     "table-one": Work(tables.one_record, ("jitney", "mlserver")),
     "table-many": Work(tables.many_records, ("jitney", "mlserver")),
     "table-decode": Work(tables.decoding),
+    "score-trees": Work(scoring.trees),
+    "score-minilm": Work(scoring.minilm),
+    "score-trees-local": Work(lambda plan: scoring.trees(plan, is_local=True)),
+    "score-minilm-local": Work(lambda plan: scoring.minilm(plan, is_local=True)),
     "grpc": Work(grpc, ("jitney", "triton")),
     "python-model": Work(lambda plan: user_code.python_model(plan, user_code.BATCHED), ("jitney", "triton")),
     "python-model-unbatched": Work(lambda plan: user_code.python_model(plan, [NO_BATCHES]), ("jitney", "triton")),
