@@ -13,6 +13,8 @@ imagePullSecrets: []
 models: []
 # Any Kubernetes volume source, such as {persistentVolumeClaim: {claimName: models}}. It is read-only at /models.
 modelVolume: {}
+# Run models' handler.py and Triton's model.py. Whoever can write to the volume or bucket can then run code in the pod.
+allowCode: false
 # Room on the node's disk for downloads, copies of external weights and /tmp. A pod that uses more is evicted.
 cacheSize: 10Gi
 

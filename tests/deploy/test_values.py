@@ -68,7 +68,7 @@ def test_a_null_value_works_or_is_refused_by_name(name):
     # Nothing takes the value's place, and what it set is gone.
     assert found < all_of_them
     lost = {value for _, value in all_of_them - found}
-    assert lost & {value for _, value in leaves(EVERYTHING[name])}
+    assert lost & ({"true"} if name == "allowCode" else {value for _, value in leaves(EVERYTHING[name])})
     assert container_of(objects)["image"] == container_of(whole)["image"]
 
 
@@ -78,6 +78,7 @@ def test_a_null_value_works_or_is_refused_by_name(name):
         ({"image": {"tag": 1.10}}, "/image/tag"),
         ({"cacheSize": "10 gigs"}, "/cacheSize"),
         ({"settings": {"api-key": "in plain sight"}}, "api-key"),
+        ({"allowCode": "false"}, "/allowCode"),
         ({"workers": -1}, "/workers"),
         ({"workers": "many"}, "/workers"),
         ({"settings": {"port": 9000}}, "port"),
@@ -100,6 +101,14 @@ def test_workers_reach_both_containers(workers):
     objects = render({"workers": workers, "servingRuntime": {"enabled": True}})
     for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
         assert {"name": "JITNEY_WORKERS", "value": str(workers)} in container["env"]
+
+
+@pytest.mark.parametrize("values", [{}, {"allowCode": False}, {"allowCode": True}])
+def test_code_is_allowed_in_both_containers_only_when_asked(values):
+    objects = render(values | {"servingRuntime": {"enabled": True}})
+    for container in (container_of(objects), objects["ServingRuntime"]["spec"]["containers"][0]):
+        found = [each["value"] for each in container["env"] if each["name"] == "JITNEY_ALLOW_CODE"]
+        assert found == (["true"] if values.get("allowCode") else [])
 
 
 def test_settings_become_flags():

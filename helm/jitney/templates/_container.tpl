@@ -51,6 +51,9 @@ securityContext:
 {{- if not (kindIs "invalid" .Values.workers) }}
 - {name: JITNEY_WORKERS, value: {{ toString .Values.workers | toJson }}}
 {{- end }}
+{{- if .Values.allowCode }}
+- {name: JITNEY_ALLOW_CODE, value: "true"}
+{{- end }}
 {{- range $name, $value := .Values.env }}
 - name: {{ toJson $name }}
   value: {{ include "jitney.literal" $value }}

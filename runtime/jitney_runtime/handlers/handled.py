@@ -207,13 +207,13 @@ def _as_inputs(arrays: Tensors, description: Description) -> Tensors:
         if name not in specs:
             raise CodeError(f"preprocess gave {quote(name)}, which is no input of the model; {suggest(name, specs)}")
         try:
-            inputs[name] = _with_batch_axis(_converted(array, specs[name]), specs[name], description.input_axis(name))
+            inputs[name] = _with_batch_axis(converted(array, specs[name]), specs[name], description.input_axis(name))
         except JitneyError as error:
             raise InvalidRequestError(f"input {quote(name)}, from preprocess: {error}") from None
     return inputs
 
 
-def _converted(array: Array, spec: TensorSpec) -> Array:
+def converted(array: Array, spec: TensorSpec) -> Array:
     datatype = spec.datatype
     if array.dtype == datatype.dtype or not array.size:
         return array.astype(datatype.dtype, copy=False)

@@ -1,19 +1,23 @@
-"""Loads a handler.py, alone or around a model."""
+"""Loads a handler.py, alone, around a model or as a pipeline's step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from jitney_runtime.batching.engine import GraphEngine
 from jitney_runtime.config.spec import Spec
+from jitney_runtime.config.triton_file import datatype_of
 from jitney_runtime.core.code import Handler
+from jitney_runtime.core.datatypes import FP32, Datatype
 from jitney_runtime.core.engine import Engine
-from jitney_runtime.core.errors import LoadError
+from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
-from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.signature import Signature, TensorSpec
 from jitney_runtime.handlers.engine import CodeEngine, describe_code
 from jitney_runtime.handlers.handled import Handled
 from jitney_runtime.handlers.instances import CodeHost, Instances
+from jitney_runtime.handlers.step import HandlerStep
+from jitney_runtime.pipelines.wiring import Step, make_step
 
 USUAL_ROWS = 64
 
@@ -57,6 +61,35 @@ def load_handled(spec: Spec, host: CodeHost, load_model: Callable[[Spec], Engine
             own = model.description.signature.inputs
             masks = [each for each in model.task_batcher.intake.signature.required if each.name not in own]
         return Handled(model, handler, instances, BatchLimits(USUAL_ROWS), spec.queue, masks)
+
+
+def open_steps(spec: Spec, engines: Sequence[Engine]) -> tuple[list[Step], list[str]]:
+    """A pipeline's steps, and notes. A handler states no types, so it takes those of the tensors that it meets."""
+    steps: dict[int, Step] = {}
+    notes, types = [], dict[str, Datatype | None]()
+    for tensor in (*spec.declared.input, *spec.declared.output) if spec.declared else ():
+        types[tensor.name] = datatype_of(tensor)
+    for place, (stated, engine) in enumerate(zip(spec.pipeline, engines, strict=True)):
+        handler, signature = engine.description.handler, engine.description.signature
+        if handler and "predict" in handler.methods:
+            continue
+        step = steps[place] = make_step(stated.name or stated.model, engine, stated.inputs, stated.outputs)
+        types |= {tensor: signature.inputs[own].datatype for own, tensor in step.inputs.items()}
+        types |= {tensor: signature.outputs[own].datatype for own, tensor in step.outputs.items()}
+        if handler:
+            notes.append(f"step {quote(step.name)} takes and gives its ONNX model's tensors, without its handler.py")
+
+    def specs(mapped: Mapping[str, str]) -> dict[str, TensorSpec]:
+        return {own: TensorSpec(own, types.get(tensor) or FP32, None) for own, tensor in mapped.items()}
+
+    for place, (stated, engine) in enumerate(zip(spec.pipeline, engines, strict=True)):
+        if place not in steps:
+            name = stated.name or stated.model
+            if not (stated.inputs and stated.outputs):
+                raise LoadError(f"step {quote(name)} is a handler.py, so name its tensors under `inputs` and `outputs`")
+            as_step = HandlerStep(engine, Signature(specs(stated.inputs), specs(stated.outputs)))
+            steps[place] = make_step(name, as_step, stated.inputs, stated.outputs)
+    return [steps[place] for place in sorted(steps)], notes
 
 
 def _start(spec: Spec, host: CodeHost) -> tuple[Instances, Handler]:

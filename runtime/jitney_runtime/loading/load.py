@@ -31,7 +31,7 @@ from jitney_runtime.graph.prepare import prepare
 from jitney_runtime.handlers.instances import CodeHost
 from jitney_runtime.loading.declared import check_types, declare_tensors
 from jitney_runtime.loading.describing import describe_graph, with_declared, with_table
-from jitney_runtime.loading.handler import load_handled, load_handler
+from jitney_runtime.loading.handler import load_handled, load_handler, open_steps
 from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.loading.snapshots import listed_on_disk, snapshot
 from jitney_runtime.loading.triton_python import load_triton_python
@@ -81,7 +81,7 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
     host = host or Host()
     if source.problem:
         raise LoadError(source.problem)
-    source = downloaded(source, named_files)
+    source = downloaded(source, named_files, options.allow_code)
     spec = resolve(source, options, count_gpus, host.models)
     code, code_host = source.code_file, CodeHost(host.stats, host.find_model, host.on_weights, host.on_restart)
     if code == source.path:
@@ -193,15 +193,13 @@ def _load_pipeline(spec: Spec, host: Host) -> Pipeline:
     _allow_only(spec, PIPELINE_KEYS, "a folder with no ONNX file")
     if host.find_model is None:
         raise LoadError("a pipeline needs its steps' models beside it, so only a server can load it")
-    steps = []
-    for step in spec.pipeline:
-        engine = host.find_model(step.model, str(step.version) if step.version else None)
-        steps.append(make_step(step.name or step.model, engine, step.inputs, step.outputs))
+    engines = [host.find_model(step.model, str(step.version) if step.version else None) for step in spec.pipeline]
+    steps, notes = open_steps(spec, engines)
     inputs, outputs = ([each.name for each in getattr(spec.declared, role, ())] for role in ("input", "output"))
     wiring = wire(steps, inputs or None, spec.outputs or outputs or None)
     if spec.declared:
         check_types(spec.declared, wiring.signature)
-    description = describe_pipeline(spec.source.name, spec.source.version, wiring, [])
+    description = describe_pipeline(spec.source.name, spec.source.version, wiring, notes)
     scheduling = [
         {"model_name": stated.model, "model_version": stated.version or -1}
         | {"input_map": step.inputs, "output_map": step.outputs}

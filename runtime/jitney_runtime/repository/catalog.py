@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from jitney_runtime.core.errors import InvalidRequestError, LoadError, NoModelEr
 from jitney_runtime.core.threads import background
 from jitney_runtime.loading.named_files import named_files
 from jitney_runtime.repository.downloads import Downloads
-from jitney_runtime.repository.layouts import find_listings, with_checked_name
+from jitney_runtime.repository.layouts import find_listings, skipped_code, with_checked_name
 from jitney_runtime.repository.listings import Listing, choose_versions, list_only_version, listing_of
 from jitney_runtime.sources import hub, stores
 from jitney_runtime.sources.source import Source
@@ -42,6 +43,7 @@ class Catalog:
         self.downloads = Downloads(self._mirrors)
         self._may_be_empty = may_be_empty
         self._overrides, self._allow_code = overrides, allow_code
+        self.skipped: list[str] = []  # folders of code, which is not allowed
         self._repositories: set[str] = set()
         self._found = {place: self._list(place) for place in self._places if place not in self._mirrors}
         self._unreadable: set[str] = set()
@@ -127,13 +129,22 @@ class Catalog:
             listings = find_listings(path, place in self._repositories, self._overrides, self._allow_code)
         except NoModelError as error:
             if self._may_be_empty:
+                self._note_skipped(path, [])
                 return []
             raise LoadError(str(error).replace(str(mirror.path), place) if mirror else str(error)) from error
         if any((source.folder or source.path).parent == path for each in listings for source in each.wanted):
             self._repositories.add(place)  # for good, or one stray model.onnx would replace all its models
+        self._note_skipped(path, listings)
         if mirror is None:
             return listings
         return [_from_address(each, place) for each in listings if mirror.has_copied(each.name)]
+
+    def _note_skipped(self, path: Path, listings: list[Listing]) -> None:
+        with suppress(OSError):  # the next look will report it
+            for note in () if self._allow_code else skipped_code(path, listings):
+                if note not in self.skipped:
+                    self.skipped = [*self.skipped, note]
+                    log.warning("code skipped", extra={"note": note})
 
 
 def find_sources(places: Iterable[Place]) -> list[Source]:

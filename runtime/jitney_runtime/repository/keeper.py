@@ -17,6 +17,7 @@ from jitney_runtime.core.threads import background
 from jitney_runtime.core.turns import in_turns
 from jitney_runtime.devices import nvml
 from jitney_runtime.devices.discovery import find_device
+from jitney_runtime.handlers.instances import close_all
 from jitney_runtime.loading.load import Host
 from jitney_runtime.remote.children import MOST_FAILED_RESTARTS, BackOff, Death
 from jitney_runtime.repository.attempts import Attempt, attempt_load
@@ -73,6 +74,11 @@ class Keeper(Repository):
         for listing in self._catalog.listings.values():
             self._publish(listing, self._entries(listing))
 
+    @property
+    def skipped(self) -> list[str]:
+        """Why each folder that has only code is not served."""
+        return self._catalog.skipped
+
     def load_all(self) -> None:
         """`start`, for callers that have no loop yet."""
         background.call(lambda: asyncio.run(self.start()))
@@ -86,6 +92,10 @@ class Keeper(Repository):
         finally:
             self.is_starting = False
             self.on_change()
+
+    async def stop(self) -> None:
+        """Before the process leaves: the models' own code has a moment to close."""
+        await background.run(close_all)
 
     def keep_watch(self) -> None:
         if self._options.watch and (self._watching is None or self._watching.done()):

@@ -1,8 +1,8 @@
 """Finds the models that a path holds: a file, a model folder or a repository."""
 
-import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from jitney_runtime.config.overrides import Overrides
@@ -22,8 +22,6 @@ from jitney_runtime.sources.source import (
     is_version,
 )
 
-log = logging.getLogger(__name__)
-
 
 def find_listings(
     path: Path, is_repository: bool = False, overrides: Overrides = (), allow_code: bool = False
@@ -33,6 +31,17 @@ def find_listings(
         return [with_checked_name(each) for each in _listings_at(path, is_repository, overrides, allow_code)]
     except OSError as error:
         raise LoadError(_unreadable(error)) from error
+
+
+def skipped_code(path: Path, listings: Iterable[Listing]) -> list[str]:
+    """Words for each folder of code, at `path` or just below it, that is none of these models."""
+    listed = {each.wanted[0].folder or each.wanted[0].path for each in listings}
+    notes = []
+    for folder in [path, *entries(path)] if path.is_dir() and path not in listed else ():
+        with suppress(OSError):
+            if folder not in listed and not is_version(folder.name) and folder.is_dir() and _code_files(folder):
+                notes.append(_only_code(folder))
+    return notes
 
 
 def with_checked_name(listing: Listing) -> Listing:
@@ -56,21 +65,23 @@ def _listings_at(path: Path, is_repository: bool, overrides: Overrides, allow_co
         own_folder = folder if is_variant(path.name) else None
         return [list_only_version(Source(path.stem, "1", path, own_folder, overrides=overrides))]
     path = path.resolve() if path.name == ".." else path
-    has_code = not is_repository and bool(_code_files(path))
-    is_model = not is_repository and (_holds(path, ("config.pbtxt",)) or _model_files(path, _holds(path, SIDE_FILES)))
-    if is_model or (has_code and allow_code):
+    if not is_repository and _is_model_folder(path, allow_code):
         return [_model_folder(path, overrides, allow_code)]
     if listings := list(filter(None, (_entry_of_repository(entry, overrides, allow_code) for entry in entries(path)))):
-        if has_code:
-            _log_skipped(path)
         return listings
     if _holds(path, SETTINGS_FILES):
         return [_model_folder(path, overrides, allow_code)]
-    if skipped := [each for each in (path, *entries(path)) if each.is_dir() and _code_files(each)]:
-        raise NoModelError(f"{path} holds no model that can be served: {_only_code(skipped[0])}")
+    if skipped := skipped_code(path, []):
+        raise NoModelError(f"{path} holds no model that can be served: {skipped[0]}")
     if way_out := next(filter(None, map(advice, [path, *entries(path)])), None):
         raise LoadError(way_out)
     raise NoModelError(f"{path} holds no model: expected model.onnx, <version>/model.onnx, or .onnx files")
+
+
+def _is_model_folder(path: Path, allow_code: bool) -> bool:
+    if _holds(path, ("config.pbtxt",)) or (allow_code and _code_files(path)):
+        return True
+    return bool(_model_files(path, _holds(path, SIDE_FILES)))
 
 
 def _entry_of_repository(entry: Path, overrides: Overrides, allow_code: bool) -> Listing | None:
@@ -79,10 +90,9 @@ def _entry_of_repository(entry: Path, overrides: Overrides, allow_code: bool) ->
     try:
         if _model_files(entry, any_name=True) or _holds(entry, SETTINGS_FILES):
             return _model_folder(entry, overrides, allow_code)
-        if code := _code_files(entry):
-            if allow_code or any(each.name.lower() != HANDLER_FILE for each in code.values()):
-                return _model_folder(entry, overrides, allow_code)
-            _log_skipped(entry)
+        # Without the flag, a handler is passed over, and a model for one of Triton's backends fails.
+        if any(allow_code or each.name.lower() != HANDLER_FILE for each in _code_files(entry).values()):
+            return _model_folder(entry, overrides, allow_code)
         # Triton's layout with no config.pbtxt, for another backend.
         problem = next(filter(None, map(_not_onnx, _version_folders(entry))), None)
     except OSError as error:
@@ -93,11 +103,6 @@ def _entry_of_repository(entry: Path, overrides: Overrides, allow_code: bool) ->
 def _not_onnx(version: Path) -> str | None:
     models = [entry for entry in entries(version) if entry.stem == "model" and not _is_onnx(entry)]
     return advice(models[0]) or f"{models[0]} is not ONNX, and jitney runs only ONNX models" if models else None
-
-
-@lru_cache(maxsize=1024)  # so that it is said once, and not at every look for changes
-def _log_skipped(folder: Path) -> None:
-    log.warning("code skipped", extra={"model": folder.name, "note": _only_code(folder)})
 
 
 def _only_code(folder: Path) -> str:

@@ -12,15 +12,18 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from jitney_runtime.core.code import NEEDS_THE_FLAG
 from jitney_runtime.core.errors import LoadError, LoadLaterError, quote, quote_all, shorten
 from jitney_runtime.sources.foreign import convert_line
 from jitney_runtime.sources.source import (
+    HANDLER_FILE,
     SENTENCE_FILES,
     SETTINGS_FILES,
     SIDE_FILES,
     NamedFiles,
     Source,
     entries,
+    is_onnx,
     is_version,
     module_files,
 )
@@ -29,8 +32,12 @@ USUAL_PLACES = ("onnx/model.onnx", "model.onnx")
 # A hub that takes longer than this to answer is passed over for the cache.
 PROMPT_SECONDS = 3
 # A cache that an earlier release filled lacks these, and must still serve with no hub.
-_FETCHED_LATER = ["processor_config.json", "chat_template.jinja", *SENTENCE_FILES[1:]]
+_FETCHED_LATER = ["processor_config.json", "chat_template.jinja", HANDLER_FILE, *SENTENCE_FILES[1:]]
 _ALWAYS_FETCHED = [name for name in SIDE_FILES if name not in _FETCHED_LATER]
+# A handler may read any file beside it, but hardly the same model's weights in another format.
+_is_another_model = re.compile(
+    r"\.(onnx(_data.*|\.data)?|gguf)$|(^|/)(\w+_)?model[^/]*\.(safetensors|bin|h5|msgpack|ot)$"
+).search
 
 log = logging.getLogger(__name__)
 
@@ -59,19 +66,19 @@ def parse(address: str) -> Address:
     return Address(match[1], match[2] and unquote(match[2]), match[3])
 
 
-def downloaded(source: Source, named_files: NamedFiles) -> Source:
+def downloaded(source: Source, named_files: NamedFiles, allow_code: bool = False) -> Source:
     if source.address is None or not is_address(source.address):
         return source
-    folder, path = download(source.address, named_files)
+    folder, path = download(source.address, named_files, allow_code)
     return replace(source, path=path, folder=folder)
 
 
-def download(address: str, named_files: NamedFiles) -> tuple[Path, Path]:
-    """The model's folder and its ONNX file, in Hugging Face's cache. What is cached is not fetched again."""
+def download(address: str, named_files: NamedFiles, allow_code: bool = False) -> tuple[Path, Path]:
+    """The model's folder and its ONNX file or handler, in Hugging Face's cache. What is cached is not fetched again."""
     from huggingface_hub import constants, errors
 
     def from_hub(seconds: float) -> tuple[Path, Path]:
-        return _from_hub(address, named_files, seconds)
+        return _from_hub(address, named_files, seconds, allow_code)
 
     # Its errors come from several HTTP libraries, with no common base.
     try:
@@ -81,7 +88,7 @@ def download(address: str, named_files: NamedFiles) -> tuple[Path, Path]:
             raise
         except Exception as error:
             with suppress(Exception):
-                cached = _gather(address, partial(_fetch, address, None), None, named_files)
+                cached = _gather(address, partial(_fetch, address, None), None, named_files, allow_code)
                 if not constants.HF_HUB_OFFLINE:
                     log.warning("using the cached copy", extra={"place": address, "error": _plain_words(error)})
                 return cached
@@ -92,7 +99,7 @@ def download(address: str, named_files: NamedFiles) -> tuple[Path, Path]:
         raise LoadLaterError(f"cannot download {address}: {_plain_words(error)}") from error
 
 
-def _from_hub(address: str, named_files: NamedFiles, seconds: float) -> tuple[Path, Path]:
+def _from_hub(address: str, named_files: NamedFiles, seconds: float, allow_code: bool) -> tuple[Path, Path]:
     import huggingface_hub
 
     where = parse(address)
@@ -100,7 +107,7 @@ def _from_hub(address: str, named_files: NamedFiles, seconds: float) -> tuple[Pa
     about = huggingface_hub.HfApi().model_info(where.repository, revision=where.revision, timeout=seconds)
     assert about.sha is not None
     fetch = partial(_fetch, address, about.sha)
-    found = _gather(address, fetch, [each.rfilename for each in about.siblings or ()], named_files)
+    found = _gather(address, fetch, [each.rfilename for each in about.siblings or ()], named_files, allow_code)
     # The cache's name for the revision moves only now, so that a download that fails leaves the last one in use.
     if where.revision != about.sha:
         snapshots = next(each for each in found[1].parents if each.name == about.sha).parent
@@ -129,7 +136,7 @@ def _fetch(address: str, commit: str | None, patterns: list[str]) -> Path:
 
 
 def _gather(
-    address: str, fetch: Callable[[list[str]], Path], files: list[str] | None, named_files: NamedFiles
+    address: str, fetch: Callable[[list[str]], Path], files: list[str] | None, named_files: NamedFiles, allow_code: bool
 ) -> tuple[Path, Path]:
     """`files` are the repository's. Where they are not known, the cache's stand for them."""
     named, has_hub = parse(address).file, files is not None
@@ -140,6 +147,13 @@ def _gather(
         if files is None:
             root = fetch(["*.onnx"])
             files = [path.relative_to(root).as_posix() for path in root.rglob("*.onnx")]
+            if (root / HANDLER_FILE).is_file():
+                files.append(HANDLER_FILE)
+        if HANDLER_FILE in files and not named and not any(map(is_onnx, files)):
+            if not allow_code:
+                raise LoadError(f"it holds {HANDLER_FILE}, and {NEEDS_THE_FLAG}; {_no_onnx_file(address)}")
+            root = fetch(["*" if has_hub else HANDLER_FILE])
+            return root, root / HANDLER_FILE
         file = _only_onnx_file(address, files)
     # As on disk, the side files are beside the model, but above onnx/ and above the folder of a version.
     own = PurePosixPath(file).parent
@@ -157,6 +171,9 @@ def _gather(
     # In the cache alone, a step's missing file is left to the load, which then names it.
     if has_hub and (of_steps := module_files("modules.json", folder / "modules.json")):
         fetch([glob.escape((folder.relative_to(root) / name).as_posix()) for name in of_steps])
+    if has_hub and allow_code and (folder / HANDLER_FILE).is_file():
+        own_files = [name for name in files or () if (root / name).is_relative_to(folder)]
+        fetch([glob.escape(name) for name in own_files if not _is_another_model(name)])
     return folder, path
 
 
@@ -175,11 +192,15 @@ def _plain_words(error: Exception) -> str:
     return shorten(" ".join(str(error).split()), 500)
 
 
+def _no_onnx_file(address: str) -> str:
+    line = convert_line(address, parse(address).name)
+    return f"{address} has no ONNX file. If it is a Transformers model, run: {line}"
+
+
 def _only_onnx_file(address: str, files: list[str]) -> str:
     found = [name for name in files if name.endswith(".onnx")]
     if not found:
-        line = convert_line(address, parse(address).name)
-        raise LoadError(f"{address} has no ONNX file. If it is a Transformers model, run: {line}")
+        raise LoadError(_no_onnx_file(address))
     if len(found) > 1 or parse(address).file:
         raise LoadError(f"{address} is not one ONNX file; end the address with one of {quote_all(found)}")
     return found[0]

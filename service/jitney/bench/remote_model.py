@@ -38,6 +38,7 @@ class _Statistics(msgspec.Struct):
 class RemoteModel:
     name: str
     endpoint: Endpoint
+    takes_rows: bool = False  # so its requests go to :predict
 
     @classmethod
     def find(cls, endpoint: Endpoint) -> "RemoteModel":
@@ -54,6 +55,9 @@ class RemoteModel:
 
     @property
     def infer(self) -> Endpoint:
+        if self.takes_rows:
+            root, _, model = self.endpoint.path.rpartition("/v2/models/")
+            return replace(self.endpoint, path=f"{root}/v1/models/{model}:predict")
         return _below(self.endpoint, "infer")
 
     def inputs(self) -> list[Input]:

@@ -29,6 +29,10 @@ class _Request(msgspec.Struct):
     parameters: dict[str, Any] = {}
 
 
+class _Rows(msgspec.Struct):
+    instances: list[Any]
+
+
 def read_requests(path: Path) -> list[Request]:
     """One request, several in a row (as in JSON Lines), or a list of them."""
     try:
@@ -43,9 +47,10 @@ def read_requests(path: Path) -> list[Request]:
     requests = [request for value in values for request in (value if isinstance(value, list) else [value])]
     if not requests:
         raise JitneyError(f"{path} holds no request")
+    kind = _Rows if isinstance(requests[0], dict) and "instances" in requests[0] else _Request
     for number, request in enumerate(requests, 1):
         try:
-            msgspec.convert(request, _Request)
+            msgspec.convert(request, kind)
         except msgspec.ValidationError as error:
             advice = "`jitney inspect MODEL --request` prints a valid one"
             raise JitneyError(f"{path}, request {number}: {error}; {advice}") from error

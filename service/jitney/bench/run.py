@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jitney import __version__
@@ -29,6 +29,7 @@ class Options:
     json_file: Path | None
     plot_file: Path | None
     overrides: list[str]
+    allow_code: bool = False
 
 
 def run(target: str, options: Options) -> None:
@@ -37,9 +38,12 @@ def run(target: str, options: Options) -> None:
     load.allow_many_connections()
     requests = read_requests(options.input_file) if options.input_file else []
     is_remote = is_url(target)
-    if is_remote and options.overrides:
-        raise JitneyError("--set cannot change a server that is already running; give it to that `jitney serve`")
     flags = [f"--set={each}" for each in options.overrides]
+    if options.allow_code:
+        flags.append("--allow-code")
+    if is_remote and flags:
+        flag = flags[0].partition("=")[0]
+        raise JitneyError(f"{flag} cannot change a server that is already running; give it to that `jitney serve`")
     if not is_remote:
         _say(f"Loading {target}")
         requests = requests or made_inputs.variations(local_server.example_request(target, flags))
@@ -53,10 +57,15 @@ def run(target: str, options: Options) -> None:
 
 
 def _measure_and_report(model: RemoteModel, requests: list[Request], options: Options, deadline: float) -> None:
+    has_rows = "instances" in requests[0]
+    if has_rows and options.binary:
+        raise JitneyError("--binary is for tensors, and these requests have `instances`")
+    model = replace(model, takes_rows=has_rows)
     bodies = [encode(request, options.binary) for request in requests]
     if refusal := model.refusal(bodies[0]):
         raise JitneyError(f"the server refuses the first request: {refusal}")
-    inputs = ", ".join(f"{each['name']} {each['datatype']}{each['shape']}" for each in requests[0]["inputs"])
+    inputs = ", ".join(f"{each['name']} {each['datatype']}{each['shape']}" for each in requests[0].get("inputs", ()))
+    inputs = inputs or "rows for :predict"
     encoding = "binary" if options.binary else "JSON"
     print(f"{model.name}: {shorten(inputs, 200)}; {len(bodies[0].data):,} bytes, {encoding}", flush=True)
 

@@ -42,6 +42,9 @@ def bench(
         Option("--plot", metavar="FILE", help="Draw latency against throughput: .png, .svg or .pdf.", dir_okay=False),
     ] = None,
     overrides: Set = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Run the model's handler.py or model.py. Also JITNEY_ALLOW_CODE.")
+    ] = False,
 ) -> None:
     """Measure throughput against latency, for a model or for any Open Inference Protocol server."""
     # Imported here, so that the other commands do not wait for them.
@@ -56,7 +59,7 @@ def bench(
     highest_rate = MAX_PLANNED_REQUESTS / (seconds or DEFAULT_SECONDS)
     loads = [Load(concurrency=int(each)) for each in _numbers("--concurrency", concurrency, int, MAX_CONNECTIONS)]
     loads += [Load(rate=each) for each in _numbers("--rate", rate, float, highest_rate)]
-    run(target, Options(loads, seconds, input_file, binary, api_key, json_file, plot_file, overrides or []))
+    run(target, Options(loads, seconds, input_file, binary, api_key, json_file, plot_file, overrides or [], allow_code))
 
 
 def _numbers(flag: str, text: str | None, kind: type[int] | type[float], highest: float) -> list[float]:

@@ -77,6 +77,7 @@ def as_json(entry: Entry, path: str) -> dict[str, Any]:
             "check_seconds": round(description.check_seconds, 3),
         },
         "task": task and {"name": task.name, "details": task.details},
+        "handler": asdict(description.handler) if description.handler else None,
         "unknown_fields": description.unknown_fields,
         "notes": description.notes,
     }
@@ -116,6 +117,8 @@ def _row(entry: Entry) -> list[list[str]]:
     signature += [f"out {spec}" for spec in description.signature.outputs.values()]
     if description.table and description.table.is_stated:
         signature += ["", *_table_lines(description.table)]
+    if description.handler:
+        signature += ["", str(description.handler)] if signature else [str(description.handler)]
     if task := description.task:
         signature += ["", f"task {task.name}", *task.details]
     signature += [

@@ -20,10 +20,11 @@ from jitney_runtime.repository.keeper import Kept
 from jitney_runtime.sources.hub import is_address
 
 LONGEST_INLINE_BODY = 4000
+_NO_ROWS = '{"instances": []}'
 _UNSET = dict.fromkeys(("watch", "admin_key", "admin_key_file", "api_key_file", "otlp_endpoint"))
 
 
-@with_flags(["host", "port", "device", "threads", "set"])
+@with_flags(["host", "port", "device", "threads", "set", "allow_code"])
 def inspect(
     models: Models = None,
     as_data: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
@@ -36,6 +37,8 @@ def inspect(
     logging.disable(logging.ERROR)  # the table has every failure
     keeper = open_keeper(models or [], settings)
     keeper.load_all()
+    for note in keeper.skipped:
+        print(f"jitney: skipped: {note}", file=sys.stderr)
     entries = [keeper.kept[each.name][each.version] for each in keeper.entries]
     stable = [keeper.kept[name][versions.stable.version] for name, versions in keeper.models.items()]
     if request:
@@ -43,7 +46,7 @@ def inspect(
             raise JitneyError(f"--request needs one model, and there are {len(stable)}")
         body = _body(stable[0])
         if body is None:
-            raise JitneyError(stable[0].failure or "no valid input could be made for this model")
+            raise JitneyError(stable[0].failure or _why_no_input(stable[0]))
         print(body)
     elif as_data:
         described = [
@@ -60,6 +63,12 @@ def inspect(
         raise typer.Exit(1)
 
 
+def _why_no_input(entry: Kept) -> str:
+    if entry.engine and entry.engine.description.handler:
+        return 'only its handler knows what a row is; give bench a body such as {"instances": [ROW]} with --input'
+    return "no valid input could be made for this model"
+
+
 def _body(entry: Kept) -> str | None:
     example = example_request(entry.engine.description) if entry.engine else None
     return (example and json.dumps(example, separators=(",", ":"))) or None
@@ -70,6 +79,9 @@ def _curl_line(entry: Kept, settings: Settings) -> str | None:
     server, source = f"{'https' if settings.tls_cert_file else 'http'}://{host}:{settings.port}", entry.source
     # The shell fills the key in, so that it is never printed.
     curl = 'curl -H "Authorization: Bearer $JITNEY_API_KEY"' if settings.api_key else "curl"
+    if entry.engine and (handler := entry.engine.description.handler) and handler.reads:
+        # Only the handler knows what a row is, and an empty list is a request that any handler takes.
+        return f"{curl} {shlex.join([f'{server}/v1/models/{quote(source.name)}:predict', '-d', _NO_ROWS])}"
     if entry.engine and (example := _task_example(entry.engine.description)):
         return f"{curl} {shlex.join([server + example[0], '-d', json.dumps(example[1])])}"
     body, url = _body(entry), f"{server}/v2/models/{quote(source.name)}/infer"
@@ -81,6 +93,7 @@ def _curl_line(entry: Kept, settings: Settings) -> str | None:
         source.folder if source.folder and source.folder.name == source.name else source.path
     )
     make_body = [sys.executable, "-m", "jitney", "inspect", model, "--request", "--device", settings.device]
+    make_body += ["--allow-code"] if settings.allow_code else []
     make_body += [f"--set={each}" for each in settings.set]
     return f"{shlex.join(make_body)} | {curl} {shlex.join([url, '--data-binary', '@-'])}"
 

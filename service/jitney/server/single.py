@@ -34,4 +34,5 @@ async def serve(models: Sequence[str], settings: Settings, announce: Announce) -
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, transports.stop, number)
     await transports.serve_on(listener, settings.grpc_port, on_listening)
+    await keeper.stop()
     return all(each.result() for each in loading if each.done())

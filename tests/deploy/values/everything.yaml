@@ -3,6 +3,7 @@ image: {repository: registry.example/ml/jitney, tag: "1.10", pullPolicy: Always}
 imagePullSecrets: [{name: registry}]
 models: [/models, s3://models/production]
 modelVolume: {persistentVolumeClaim: {claimName: models}}
+allowCode: true
 cacheSize: 20Gi
 settings: {host: "::", drain-seconds: 7.5, shutdown-seconds: 60, max-body-bytes: 134217728, access-log: true}
 env: {AWS_REGION: eu-west-1}

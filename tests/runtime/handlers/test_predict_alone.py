@@ -1,6 +1,5 @@
 """A handler with `predict`, through a real server: in one process, and with fronts."""
 
-import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ import pytest
 
 from tests.support.family import has_ended
 from tests.support.graphs import plus, save
-from tests.support.handlers import handler_processes, save_handler
+from tests.support.handlers import SERVERS, handler_processes, save_handler, together
 from tests.support.servers import serving, wait_for
 
 # Each row says what to do, so that one process serves every test.
@@ -39,7 +38,7 @@ def fail(error):
 """
 
 
-@pytest.fixture(scope="module", params=[["--workers", 0], ["--workers", 2]], ids=["alone", "fronts"])
+@pytest.fixture(scope="module", params=SERVERS)
 def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("handlers")
     for name, config in {"m": None, "two": {"instances": 2}}.items():
@@ -53,20 +52,6 @@ def server(request, tmp_path_factory):
 
 def do(server, code, model="m"):
     return server.predict(model, [{"do": code}])
-
-
-def together(server, rows, model="m"):
-    """A request for each row, all sent before any is read, so that they share groups and batches."""
-    connections = [server.connect() for _ in rows]
-    for connection, row in zip(connections, rows, strict=True):
-        body = json.dumps({"instances": [row]}).encode()
-        connection.send(
-            b"POST /v1/models/%s:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (model.encode(), len(body), body)
-        )
-    replies = [connection.receive() for connection in connections]
-    for connection in connections:
-        connection.close()
-    return replies
 
 
 def printed(server):

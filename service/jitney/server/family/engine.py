@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
 
 from jitney.server.family.orders import EngineOrders
 from jitney.server.family.reports import Item, Report, Reporter
@@ -21,6 +22,7 @@ class _Engine:
 
     def __init__(self) -> None:
         self.repository: Repository | None = None
+        self.on_stop: Callable[[], Awaitable[None] | None] = lambda: None
         self._reporter = Reporter()
 
     async def on_report(self, since: int) -> Report | None:
@@ -52,6 +54,7 @@ async def run_engine(orders: EngineOrders, end: socket.socket) -> int:
     except JitneyError as error:
         await parent.ask("unusable", portable(error))
         return 1
+    engine.on_stop = keeper.stop
     keeper.unloaded, keeper.on_fault = set(orders.unloaded), leave_at_fault
     keeper.on_unloaded = lambda: parent.send("unloaded", frozenset(keeper.unloaded))
     publisher = Publisher(keeper, socket.socket(fileno=orders.switchboard))

@@ -68,6 +68,9 @@ class Parent:
         finally:
             for task in tasks:
                 task.cancel()
+            if self.is_stopping and self.settings.allow_code and (engine := self.engine.child):
+                with suppress(JitneyError, TimeoutError):
+                    await asyncio.wait_for(engine.channel.ask("stop"), GRACE_SECONDS)
             children = [each.child for each in (self.engine, *self.fronts) if each.child]
             for child in children:
                 child.kill()
