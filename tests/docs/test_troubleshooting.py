@@ -17,7 +17,7 @@ PAGE = text_of("docs/troubleshooting.md")
 ROWS = table_rows(PAGE, "| Status | Message | Cause and repair |")
 ROWS += [[None, *row] for row in table_rows(PAGE, "| Message | Cause and repair |")]
 STATUSES = {re.sub(r"^(`+)(.*)\1$", r"\2", message): status and int(status) for status, message, _ in ROWS}
-# These need a GPU, a network, another installation, a crash or a heavy load, so they are only looked up in the source.
+# These need a GPU, a network, another installation, a kill or a heavy load. They are only looked up in the source.
 NOT_PROVOKED = {
     "... needs the ... extra",
     "... has no ONNX file. If it is a Transformers model, run: ...",
@@ -33,6 +33,8 @@ NOT_PROVOKED = {
     "the server's memory for requests is in use",
     "the model's process has died, and is being restarted",
     "internal error; the server's log has the cause",
+    "cannot go on with ..., since ...",
+    "Parquet needs pyarrow",
     "reload failed",
     "anyone who can reach this address can use the models",
 }
@@ -52,6 +54,10 @@ def save_handlers(folder):
     for name, code in HANDLERS.items():
         (folder / name).mkdir()
         (folder / name / "handler.py").write_text(code)
+    (folder / "async" / "1").mkdir(parents=True)
+    (folder / "async" / "1" / "model.py").write_text(
+        "class TritonPythonModel:\n async def execute(self, requests): ..."
+    )
 
 
 def save_broken_models(folder):
@@ -62,6 +68,7 @@ def save_broken_models(folder):
     (save(folder / "two", mlp()) / "model.onnx").rename(folder / "two" / "a.onnx")
     onnx.save(mlp(), folder / "two" / "b.onnx")
     save(folder / "unknown-op", graph("(float[N] x) => (float[N] y) { y = NoSuchOp(x) }"))
+    (save(folder / "tensorrt", mlp()) / "config.pbtxt").write_text('backend: "tensorrt"')
     save(folder / "misspelt", mlp(), {"bathcing": {}})
     with_files(folder / "labelled", mlp(), labels=["only one"])
     save(folder / "rough", mlp(), {"precision": "fp16", "precision_tolerance": 1e-9})
@@ -69,6 +76,9 @@ def save_broken_models(folder):
 
 def save_working_models(folder):
     save(folder / "mlp", mlp())
+    for version in "12":
+        save(folder / "versioned" / version, mlp())
+    (folder / "versioned" / "model.yaml").write_text("versions: all")
     save(folder / "lookup", lookup())
     save(folder / "busy", busy())
     save(folder / "pictures", colour_classifier())
@@ -117,28 +127,39 @@ def wrong_requests():
     ]
 
 
+def wrong_commands(server, models, folder):
+    (folder / "empty").mkdir()
+    (rows := folder / "rows.csv").write_text("id,age,fare\n1,2,3\n")
+    (folder / "taken.csv").touch()
+    url = f"{server.url}/v2/models"
+    return [
+        ["serve", "--port", server.port],
+        ["serve", folder / "absent"],
+        ["serve", folder / "empty"],
+        ["serve", models / "raises"],
+        ["serve", "--set", "precision="],
+        ["serve", "--tls-cert-file", rows],
+        ["predict", f"{url}/columns", rows, folder / "taken.csv"],
+        ["predict", f"{url}/columns", rows, folder / "scores.csv"],
+        ["predict", f"{url}/versioned", rows, folder / "other.csv"],
+    ]
+
+
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     """(status, text) for all that the mistakes bring. What a command prints has no status."""
-    folder, empty = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("empty")
+    folder = tmp_path_factory.mktemp("models")
     save_broken_models(folder)
     save_working_models(folder)
     save_handlers(folder)
-    limits = ["--max-body-bytes=4096", "--max-instances=10", "--max-run-seconds=1"]
+    limits = ["--max-body-bytes=4096", "--max-instances=10", "--max-run-seconds=2"]
     with serving(folder, "--api-key=key", "--allow-code", *limits) as server:
         headers = KEY | {"User-Agent": "OpenAI/Python"}
         replies = [server.request("POST", path, body, headers) for path, body in wrong_requests()]
         replies.append(server.get("/v2"))
         printed = [server.stdout, *(line["error"] for line in server.logs("model unavailable"))]
-        for arguments in (
-            ["--port", server.port],
-            [folder / "absent"],
-            [empty],
-            [folder / "raises"],
-            ["--set", "precision="],
-            ["--tls-cert-file", folder / "cut.onnx"],
-        ):
-            refused = run_jitney("serve", "--port", 0, "--device", "cpu", *arguments)
+        for arguments in wrong_commands(server, folder, tmp_path_factory.mktemp("files")):
+            refused = run_jitney(*arguments, JITNEY_PORT="0", JITNEY_DEVICE="cpu", JITNEY_API_KEY="key")
             assert refused.returncode != 0
             printed.append(refused.stderr)
     return [(reply.status, str(reply.error)) for reply in replies] + [(None, text) for text in printed]

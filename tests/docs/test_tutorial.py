@@ -29,6 +29,7 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path):
             table = run_script(script.replace("localhost:8000", address), folder)
             assert set(without_figures(shown)) <= set(without_figures(table)), table
             assert set(re.findall(r"^ *\d+ clients?\b.* (\d+) *$", table, re.MULTILINE)) == {"0"}, "requests failed"
+    follow("Score a file", folder)
 
 
 @pytest.mark.slow
