@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import structs
 from PIL import Image
 
+from jitney_runtime.core.code import ANSWER, ROW, holding
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.tasks.heads import Options
@@ -20,6 +21,7 @@ from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
 from tests.support import graphs
 from tests.support.engines import loaded
 from tests.support.graphs import graph, noise, save, solo
+from tests.support.handlers import save_handler
 from tests.support.task_models import WORDS, colour_classifier, encoder, file_of, token_inputs, with_files
 
 MAX_ROWS = 2
@@ -126,6 +128,26 @@ def _sparse_row(description, number):
     return description.task.reader.inputs["x"].row(np.array([number]), None)
 
 
+def _save_handler(folder):
+    save_handler(folder / "m", "def predict(self, rows): return [row * 2 for row in rows]", BATCHING)
+
+
+def _save_handled(folder):
+    methods = """
+    def preprocess(self, row): return [row] * 4
+    def postprocess(self, outputs, row): return outputs["y"][0] + row - 1
+    """
+    save_handler(save(folder / "m", graphs.plus(1), BATCHING), methods)
+
+
+def _json_row(description, number):
+    return {ROW: holding(b"%d" % number)}
+
+
+def _json_answer(description, item, outputs):
+    return float(outputs[ANSWER].item())
+
+
 KINDS = {
     "graph": Kind(_save_graph, _row, _y, _mlp_of),
     "text": Kind(_save_text, _text, _embedding, _embedding_of),
@@ -135,9 +157,11 @@ KINDS = {
     "placed": Kind(_save_placed, _row, _y, _mlp_of),
     "stateful": Kind(_save_stateful, _row, _y, lambda number: _row(None, number)["x"]),
     "shadowed": Kind(_save_shadowed, _row, _y, _mlp_of),
+    "handler": Kind(_save_handler, _json_row, _json_answer, lambda number: 2 * number),
+    "handled": Kind(_save_handled, _json_row, _json_answer, lambda number: 2 * number),
 }
 # Those that take a Stack. The last has batches large enough to queue one whole.
-PLAIN_KINDS = {name: KINDS[name] for name in ("graph", "pipeline", "placed", "shadowed")} | {
+PLAIN_KINDS = {name: KINDS[name] for name in ("graph", "pipeline", "placed", "shadowed", "handler", "handled")} | {
     "roomy": Kind(lambda folder: save(folder / "m", graphs.mlp(), {"batching": {"max_rows": 16}}), _row, _y, _mlp_of)
 }
 
@@ -173,7 +197,7 @@ class Subject:
 @contextlib.contextmanager
 def in_this_process(kind, folder):
     kind.save(folder)
-    repository = loaded(folder, max_queue_requests=MAX_QUEUE_REQUESTS)
+    repository = loaded(folder, max_queue_requests=MAX_QUEUE_REQUESTS, allow_code=True)
     entry, engine = repository.versions("m").for_request(None)
     assert engine is not None, entry.failure
     with asyncio.Runner() as runner:

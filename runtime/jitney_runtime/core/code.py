@@ -1,10 +1,13 @@
 """What the server knows of a handler.py, and how a caller's rows travel to it."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from jitney_runtime.core.errors import InvalidRequestError
 
 NEEDS_THE_FLAG = "jitney runs code only with --allow-code (JITNEY_ALLOW_CODE=1, or allow_code=True in create_app)"
 
@@ -34,6 +37,12 @@ class Handler:
 def row_name(item: Container[str]) -> str | None:
     """None if the item is not for a handler."""
     return ROW if ROW in item else UPLOAD if UPLOAD in item else None
+
+
+def check_row(item: Mapping[str, NDArray[Any]]) -> None:
+    name = row_name(item)
+    if name and not item[name].dtype.hasobject:
+        raise InvalidRequestError(f"a handler's row is bytes, got {item[name].dtype}")
 
 
 def holding(data: bytes) -> NDArray[np.object_]:

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.handlers.messages import Failure, Packed, Tensors, encode, pack, receive, send, unpack
 from jitney_runtime.handlers.program import Link, Program, use_sources, words_of
+
+_STARTED = time.time() - 0.02  # files' clock lags by up to a tick
 
 
 def _end_with_the_server(lifeline: int) -> None:
@@ -54,7 +57,9 @@ def _noting_reads(folders: Sequence[str]) -> Iterator[list[str]]:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if is_noting and event == "open" and not isinstance(arguments[0], int):
             path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 (it must not follow links)
-            (written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else read).add(path)
+            if any(path.startswith(folder + os.sep) for folder in folders):
+                is_written = arguments[2] & (os.O_WRONLY | os.O_RDWR) or _is_new(path)
+                (written if is_written else read).add(path)
 
     sys.addaudithook(note)
     try:
@@ -62,9 +67,16 @@ def _noting_reads(folders: Sequence[str]) -> Iterator[list[str]]:
     finally:
         is_noting = False
         for path in map(Path, read - written):
-            is_inside = any(path.is_relative_to(folder) for folder in folders)
-            if is_inside and str(path).isprintable() and path.suffix not in (".py", ".pyc") and not path.is_dir():
+            if str(path).isprintable() and path.suffix not in (".py", ".pyc") and not path.is_dir():
                 found.append(str(path))
+
+
+def _is_new(path: str) -> bool:
+    """Then the code itself has made it, as by a download, and would do so again at each reload."""
+    try:
+        return Path(path).stat().st_ctime > _STARTED
+    except (OSError, ValueError):
+        return False
 
 
 def _why_not_loaded(error: BaseException, folders: Sequence[str]) -> str:

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Container, Sequence
 
+import numpy as np
+
 from jitney_runtime.batching.scatter import Line, scatter_items
 from jitney_runtime.config.spec import Spec
-from jitney_runtime.core.code import row_name
-from jitney_runtime.core.datatypes import Tensors
+from jitney_runtime.core.code import check_row, row_name
+from jitney_runtime.core.datatypes import BYTES, Array, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Lease, OnDone, OneByOne, Snapshot, Ticket
 from jitney_runtime.core.errors import InvalidRequestError, JitneyError, quote
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits, QueueLimits
 from jitney_runtime.core.request import Request, Result, Stack
-from jitney_runtime.core.signature import Signature
+from jitney_runtime.core.signature import Signature, TensorSpec
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.handlers.instances import Instances
 from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, UnbatchedQueue, Work
@@ -75,6 +77,7 @@ class CodeEngine:
     def _work_for(self, item: Tensors) -> Work:
         description = self.description
         if description.handler and row_name(item):
+            check_row(item)
             return _PREDICT
         if not description.signature.outputs:
             raise InvalidRequestError(f"model {quote(description.name)} takes rows, not tensors; call its :predict")
@@ -107,7 +110,13 @@ def describe_code(
         gpus=[],
         threads=instances.threads,
         runner="python",
-        example=None,
+        example={each.name: _guess(each) for each in signature.required} or None,
         check_seconds=instances.load_seconds,
         takes_stacks=True,
     )
+
+
+def _guess(spec: TensorSpec) -> Array:
+    """It fits the signature. Users' code is never run at load, so whether that takes it is not known."""
+    shape = [max(size, 1) for size in spec.shape or ()]
+    return np.full(shape, "a" if spec.datatype is BYTES else 1, spec.datatype.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from jitney_runtime.batching.scatter import Line, scatter_items
-from jitney_runtime.core.code import Handler, row_name
+from jitney_runtime.core.code import Handler, check_row, row_name
 from jitney_runtime.core.datatypes import BYTES, Array, Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Engine, Lease, OnDone, OneByOne, Snapshot, Ticket, tell
@@ -22,6 +22,8 @@ from jitney_runtime.handlers.instances import Instances
 from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, Work
 
 _PREPROCESS, _POSTPROCESS = Work("preprocess"), Work("postprocess")
+# Is given some places, and what a step has made of their rows, stacked.
+_Then = Callable[[list[int], Tensors], None]
 
 
 class Handled:
@@ -80,6 +82,7 @@ class Handled:
         return scatter_items(request, on_done, self._start_item, self.queue.policy.limits.max_rows, self._line)
 
     def _start_item(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
+        check_row(request.items[0])
         return _OneRow(self, request, on_done)
 
 
@@ -109,6 +112,7 @@ class _Journey:
         self._for_task = bool(request and request.for_task)
         self._rows = {name: array for name, array in stack.tensors.items() if name == row_name(stack.tensors)}
         self._legs: list[tuple[list[int], Ticket]] = []
+        self._unanswered = set(range(stack.size))
         places = list(range(stack.size))
         if not self._rows:  # tensors, in a group with rows
             self._go(engine.model.submit, places, stack.tensors, self._finish)
@@ -127,33 +131,34 @@ class _Journey:
         for places, ticket in self._legs:
             if place in places:
                 ticket.cancel(places.index(place))
+        self._count_off([place])
+
+    def _tell(self, places: list[int], results: Sequence[Result]) -> None:
+        self._count_off(places)
+        tell(self._on_done, places, results)
+
+    def _count_off(self, places: list[int]) -> None:
+        """The tickets refer back to this, and a cycle would keep the rows until the next collection."""
+        self._unanswered.difference_update(places)
+        if not self._unanswered:
+            self._legs, self._rows, self._request = [], {}, None
 
     def _go(
         self,
         submit: Callable[[Sequence[Request], OnDone], Ticket],
         places: list[int],
         stacked: Tensors,
-        then: Callable[[list[int], Tensors], None],
+        then: _Then,
     ) -> None:
-        def go_on(own: list[int], tensors: Tensors) -> None:
-            try:
-                then(own, tensors)
-            except Exception as error:
-                if len(own) == 1:
-                    tell(self._on_done, own, [error.with_traceback(None)])
-                    return
-                for index, place in enumerate(own):  # whose fault it is, only each on its own can tell
-                    go_on([place], {name: array[index : index + 1] for name, array in tensors.items()})
-
         def on_results(indices: Sequence[int], results: Sequence[Result]) -> None:
             if isinstance(results, StackedAnswers):
-                go_on([places[index] for index in indices], results.tensors)
+                self._go_on(then, [places[index] for index in indices], results.tensors)
                 return
             for index, result in zip(indices, results, strict=True):
                 if isinstance(result, Exception):
-                    tell(self._on_done, [places[index]], [result])
+                    self._tell([places[index]], [result])
                 else:
-                    go_on([places[index]], {name: array[None] for name, array in result[0].items()})
+                    self._go_on(then, [places[index]], {name: array[None] for name, array in result[0].items()})
 
         group: Sequence[Request] = Stack(stacked, len(places))
         if request := self._request:
@@ -161,7 +166,19 @@ class _Journey:
             self._request = structs.replace(request, is_admitted=True, timeout=None)  # that is on the wait to start
         elif self._for_task and submit == self._engine.model.submit:
             group = [Request(each.items, for_task=True, is_admitted=True) for each in group]
-        self._legs.append((places, submit(group, on_results)))
+        ticket = submit(group, on_results)
+        if self._unanswered:
+            self._legs.append((places, ticket))
+
+    def _go_on(self, then: _Then, places: list[int], stacked: Tensors) -> None:
+        try:
+            then(places, stacked)
+        except Exception as error:
+            if len(places) == 1:
+                self._tell(places, [error.with_traceback(None)])
+                return
+            for index, place in enumerate(places):  # whose fault it is, only each on its own can tell
+                self._go_on(then, [place], {name: array[index : index + 1] for name, array in stacked.items()})
 
     def _to_code(self, work: Work, group: Sequence[Request], on_done: OnDone) -> Ticket:
         queue = self._engine.queue
@@ -192,7 +209,7 @@ class _Journey:
         self._go(partial(self._to_code, _POSTPROCESS), places, own | rows, self._finish)
 
     def _finish(self, places: list[int], answers: Tensors) -> None:
-        tell(self._on_done, places, StackedAnswers(answers, len(places)))
+        self._tell(places, StackedAnswers(answers, len(places)))
 
 
 def _as_inputs(arrays: Tensors, description: Description) -> Tensors:

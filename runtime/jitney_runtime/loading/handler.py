@@ -60,7 +60,8 @@ def load_handled(spec: Spec, host: CodeHost, load_model: Callable[[Spec], Engine
         if isinstance(model, GraphEngine):
             own = model.description.signature.inputs
             masks = [each for each in model.task_batcher.intake.signature.required if each.name not in own]
-        return Handled(model, handler, instances, BatchLimits(USUAL_ROWS), spec.queue, masks)
+        limits = BatchLimits(spec.batching.max_rows or USUAL_ROWS)
+        return Handled(model, handler, instances, limits, spec.queue, masks)
 
 
 def open_steps(spec: Spec, engines: Sequence[Engine]) -> tuple[list[Step], list[str]]:

@@ -1,11 +1,14 @@
 """Repeats answered requests on another version, when there is capacity to spare, and compares the answers."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from jitney_runtime.core.code import ANSWER
 from jitney_runtime.core.comparison import difference
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.engine import Engine, Lease, OnDone, Snapshot, Ticket, infer
@@ -61,7 +64,9 @@ class Shadowed:
             self._counts.by_outcome["skipped"] += 1
             return
         lease = self._shadow.lease()
-        task = asyncio.create_task(self._compare(Request(request.items, for_task=request.for_task), answers))
+        task = asyncio.create_task(
+            self._compare(Request(request.items, for_task=request.for_task, envelope=request.envelope), answers)
+        )
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         task.add_done_callback(lambda _: lease.release())
@@ -93,5 +98,21 @@ def _largest_gap(expected: Sequence[Tensors], found: Sequence[Tensors]) -> float
     for one, other in zip(expected, found, strict=True):
         for name, array in one.items():
             is_alike = name in other and other[name].dtype == array.dtype
-            gaps.append(difference(array, other[name]).largest if is_alike else 1.0)
+            if is_alike and name == ANSWER:
+                gaps.append(_gap_in_json(json.loads(array.item()), json.loads(other[name].item())))
+            else:
+                gaps.append(difference(array, other[name]).largest if is_alike else 1.0)
     return max(gaps)
+
+
+def _gap_in_json(expected: Any, found: Any) -> float:
+    """A handler's answers have the same tolerance for their fractions as tensors do."""
+    if expected == found:
+        return 0.0
+    if isinstance(expected, dict) and isinstance(found, dict) and expected.keys() == found.keys():
+        return max(_gap_in_json(each, found[key]) for key, each in expected.items())
+    are_lists = isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found)
+    values = [*expected, *found] if are_lists else [expected, found]
+    if all(isinstance(each, float) for each in values):
+        return difference(np.array(expected, ndmin=1), np.array(found, ndmin=1)).largest
+    return max(map(_gap_in_json, expected, found)) if are_lists else 1.0

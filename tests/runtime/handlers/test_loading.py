@@ -28,7 +28,8 @@ POST = "def postprocess(self, outputs, row): return 'handled'"
 FROM_FILES = """
 def __init__(self, folder):
     self.data = (folder / "data.txt").read_text()
-    (folder / "started.log").write_text(str(time.time()))
+    (folder / "draft").write_text(str(time.time()))
+    (folder / "draft").replace(folder / "made-at-load").read_text()
 
 def predict(self, rows):
     return [os._exit(1) if row == "exit" else [parts.helper.VALUE, self.data] for row in rows]
@@ -171,6 +172,28 @@ def test_an_instance_that_does_not_load_again_gives_503_until_it_does(tmp_path):
         assert await ask(b"0") == [1, "c"]
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("shadow", "outcome"),
+    [
+        ("{'a': [1.0, 2.000001], 'b': 'x'}", "agreed"),
+        ("{'a': [1.0, 2.1], 'b': 'x'}", "disagreed"),
+        ("{'a': [1.0, 2.0]}", "disagreed"),
+    ],
+)
+def test_a_shadows_answers_are_compared_within_a_tolerance(tmp_path, shadow, outcome):
+    for version, answer in {"1": "{'a': [1.0, 2.0], 'b': 'x'}", "2": shadow}.items():
+        save_handler(tmp_path / "m" / version, f"def predict(self, rows): return [{answer}]")
+    (tmp_path / "m" / "model.yaml").write_text("shadow: {version: 2}")
+    versions = loaded(tmp_path, allow_code=True).versions("m")
+
+    async def scenario():
+        await answer_of(versions.shadowed, {ROW: holding(b"0")})
+        await asyncio.to_thread(wait_for, lambda: any(versions.on_trial.as_shadow.by_outcome.values()))
+
+    asyncio.run(scenario())
+    assert versions.on_trial.as_shadow.by_outcome[outcome] == 1
 
 
 def test_create_app(tmp_path):
