@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import repeat
 from json.encoder import encode_basestring
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ import msgspec
 
 from jitney.bench.endpoint import Body
 from jitney.protocols.csv_header import Opening
-from jitney.score.csv_records import Record, find_header, records
-from jitney.score.line_inputs import open_text, share_read
+from jitney.score.csv_records import Record, Records, find_header
+from jitney.score.line_inputs import has_stray_bytes, open_text, share_read
 from jitney.score.rows import BLOCK_BYTES, Bad, Block, Form, Input, encode
 from jitney_runtime.core.errors import JitneyError, quote, quote_all
 
@@ -24,7 +23,6 @@ _is_unnamed = re.compile(r"(Unnamed: [0-9]++(\.[0-9]++)?)?").fullmatch  # such a
 _is_json_number = re.compile(r"-?(0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?").fullmatch
 # 1,234 could be a thousand, so it tells nothing.
 _is_surely_a_fraction = re.compile(r"[-+]?(?![1-9][0-9]{0,2}[.,][0-9]{3}$)[0-9]++([.,])[0-9]++").fullmatch
-_check_json = msgspec.json.Decoder(msgspec.Raw).decode
 ROWS_THAT_TELL = 1000
 
 
@@ -41,48 +39,52 @@ class CsvInput(Input):
             raise JitneyError(f"{path}: column {quote(repeated[0])} is given more than once")
         if opening.last_line > 1:
             self.notes.append(f"The header is on line {opening.last_line}: {quote_all(self.columns)}")
-        first = [row for row in next(self.blocks(), Block([], 1)).rows[:ROWS_THAT_TELL] if type(row) is list]
+        rows = next(self.blocks(), Block([], 1)).rows[:ROWS_THAT_TELL]
+        first = [self._cells(row) for row in rows if type(row) is not Bad]
         self._has_decimal_commas = _has_decimal_commas(first, opening.separator)
         self._numeric = {name for name in self.columns if self._is_numeric(self.kept(first, name))}
         self._tries = self._misses = 0
 
     def blocks(self) -> Iterator[Block]:
+        """A row is its cells, or its line if that only needs splitting, which is far quicker for many at once."""
         opening = self._opening
-        width, used = opening.width, opening.used_width
-        rows: list[Any] = []
-        characters = empty_rows = 0
+        empty_rows, ends_blank = 0, False  # they are held back, since spreadsheets leave some at the end
         with open_text(self.path, "") as text:
-            for record in records(text, opening.separator, opening.is_padded):
-                line, cells, length, fault = record
-                if line <= opening.last_line or (not cells and width > 1):
+            records = Records(text, opening.separator, opening.is_padded)
+            header = next((each for each in records if each.line >= opening.last_line), None)
+            while header and (lines := records.next_lines(BLOCK_BYTES)):
+                if not empty_rows and (plain := self._plain(lines)):
+                    records.line += len(lines)
+                    yield Block(plain, share_read(text))
                     continue
-                # Held back, since spreadsheets leave such rows at the end.
-                if not any(cells):
-                    empty_rows += 1
-                    last_is_blank = not cells
-                    continue
-                while empty_rows:
-                    count = min(empty_rows, BLOCK_BYTES // 16)
-                    rows += repeat([""] * width, count)
-                    if empty_rows := empty_rows - count:
-                        yield Block(rows, share_read(text))
-                        rows = []
-                rows.append(cells if len(cells) == width == used and not fault else self._uneven(record))
-                if (characters := characters + length + 8 * width) >= BLOCK_BYTES:
+                rows: list[Any] = []
+                for record in records.starting_in(lines):
+                    if any(record.cells):
+                        rows += repeat([""] * opening.width, empty_rows)
+                        rows.append(self._checked(record))
+                        empty_rows = 0
+                    elif record.cells or opening.width == 1:
+                        empty_rows, ends_blank = empty_rows + 1, not record.cells
+                if rows:
                     yield Block(rows, share_read(text))
-                    rows, characters = [], 0
-            if empty_rows and not last_is_blank and not self._is_from_a_spreadsheet():
-                rows += repeat([""] * width, empty_rows)
-        if rows:
-            yield Block(rows, 1)
+        if empty_rows and not ends_blank and not self._is_from_a_spreadsheet():
+            yield Block([[""] * opening.width] * empty_rows, 1)
+
+    def _plain(self, lines: list[str]) -> list[str] | None:
+        opening, whole = self._opening, "".join(lines)
+        if '"' in whole or has_stray_bytes(whole) or opening.is_padded or not 1 < opening.width == opening.used_width:
+            return None
+        rows = list(map(str.rstrip, lines, repeat("\r\n")))
+        is_even = set(map(str.count, rows, repeat(opening.separator))) == {opening.width - 1}
+        return rows if is_even and opening.separator * (opening.width - 1) not in rows else None
 
     def _is_from_a_spreadsheet(self) -> bool:
         """pandas' files have neither mark, and their empty rows are rows of gaps."""
         with open_text(self.path, "") as text:
             return text.encoding != "utf-8" or text.readline().endswith("\r\n")
 
-    def _uneven(self, record: Record) -> list[str] | Bad:
-        line, cells, _, fault = record
+    def _checked(self, record: Record) -> list[str] | Bad:
+        line, cells, fault = record
         width, used = self._opening.width, self._opening.used_width
         if not fault and not used <= len(cells) <= width:
             fault = f"has {len(cells)} cells, and the header has {width}"
@@ -91,11 +93,23 @@ class CsvInput(Input):
         return Bad(f"line {line} {fault}", cells) if fault else cells
 
     def kept(self, rows: list[Any], column: str) -> Sequence[Any]:
-        place = self._places[column]
-        if set(map(type, rows)) <= {list}:
-            return list(map(itemgetter(place), rows))
-        each_cells = (row.cells if type(row) is Bad else row for row in rows)
-        return [cells[place] if place < len(cells) else None for cells in each_cells]
+        place, separator = self._places[column], self._opening.separator
+        if set(map(type, rows)) == {str}:
+            return [row.split(separator, place + 1)[place] for row in rows]
+        return [cells[place] if place < len(cells) else None for cells in map(self._cells, rows)]
+
+    def _cells(self, row: str | list[str] | Bad) -> Sequence[str]:
+        if isinstance(row, str):
+            return row.split(self._opening.separator)
+        return row.cells if isinstance(row, Bad) else row
+
+    def _columns(self, rows: list[Any], names: list[str]) -> list[Sequence[str]]:
+        if set(map(type, rows)) != {str}:
+            by_place = list(zip(*map(self._cells, rows), strict=False))
+            return [by_place[self._places[name]] if rows else () for name in names]
+        separator, width = self._opening.separator, self._opening.width
+        cells = separator.join(rows).split(separator)
+        return [cells[self._places[name] :: width] for name in names]
 
     def values(self, rows: list[Any], column: str) -> Sequence[Any]:
         """For a model that takes no table, and so cannot say which columns hold numbers."""
@@ -110,8 +124,7 @@ class CsvInput(Input):
         if form.kind != "table":
             yield from super().bodies(rows, form)
             return
-        by_place = list(zip(*rows, strict=False))
-        columns = [by_place[self._places[name]] if rows else () for name in form.columns]
+        columns = self._columns(rows, form.columns)
         if rows and 2 * self._misses <= self._tries + 8:
             self._tries += 1
             yield self._as_json(form.columns, columns)
@@ -133,16 +146,14 @@ class CsvInput(Input):
         return Body(b'{"dataframe_split":{"columns":%b,"data":[[%b]]}}' % (encode(names), data.encode()))
 
     def _json_cells(self, cells: Sequence[str]) -> Sequence[str]:
-        has_gaps = "" in cells
-        joined = "\n".join(cells)
-        if not joined.encode().translate(None, b"0123456789+-eE\n" + (b"," if self._has_decimal_commas else b".")):
-            numbers = joined.replace(",", ".").split("\n") if self._has_decimal_commas else cells
-            numbers = [number or "null" for number in numbers] if has_gaps else numbers
-            if joined.count("\n") == len(cells) - 1 and _is_json(f"[{','.join(numbers)}]"):
-                return numbers
-        if has_gaps:
-            return [encode_basestring(cell) if cell else "null" for cell in cells]
-        return list(map(encode_basestring, cells))
+        mark = "," if self._has_decimal_commas else "."
+        starts_numeric = not any(cells[:8]) or self._is_numeric(cells[:8])
+        if starts_numeric and not "".join(cells).encode().translate(None, f"0123456789+-eE{mark}".encode()):
+            numbers = cells if mark == "." else " ".join(cells).replace(",", ".").split(" ")
+            return numbers if all(numbers) else [number or "null" for number in numbers]
+        if all(cells):
+            return list(map(encode_basestring, cells))
+        return [encode_basestring(cell) if cell else "null" for cell in cells]
 
     def _is_numeric(self, cells: Sequence[str]) -> bool:
         return any(cells) and all(_is_json_number(self._with_points(cell)) for cell in cells if cell)
@@ -152,14 +163,6 @@ class CsvInput(Input):
         return cell.replace(".", "?").replace(",", ".") if self._has_decimal_commas else cell
 
 
-def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
+def _has_decimal_commas(rows: list[Sequence[str]], separator: str) -> bool:
     marks = Counter(match[1] for row in rows for cell in row if (match := _is_surely_a_fraction(cell)))
     return separator == ";" if marks[","] == marks["."] else marks[","] > marks["."]
-
-
-def _is_json(text: str) -> bool:
-    try:
-        _check_json(text)
-    except msgspec.DecodeError:
-        return False
-    return True

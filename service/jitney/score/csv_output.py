@@ -1,36 +1,44 @@
 """The finished rows as CSV, with the columns that :predict gives in CSV."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from jitney.protocols.csv_reply import MAX_COLUMNS, as_text
 from jitney.score.rows import encode
-from jitney.score.shapes import Shape, apart_from, read_rows, shape_of, under
+from jitney.score.shapes import Shape, apart_from, under
+from jitney.score.table_output import Write
 
 _needs_quotes = re.compile(r'[",;\t\r\n]').search
 _may_need_care = re.compile(r'[",;\t\r\n=+\-@\uff1d\uff0b\uff0d\uff20]').search
 
 
-def write_csv(rows_file: Path, target: Path, kept: Sequence[str], headings: Sequence[str]) -> None:
-    """`headings` are the server's, for one answer."""
-    shape = shape_of(rows_file).fields.get("prediction", Shape())
+@contextmanager
+def csv_writer(
+    target: Path, kept: Sequence[str], ask_headings: Callable[[], Sequence[str]], shapes: dict[str, Shape]
+) -> Iterator[Write]:
+    """The headings are the server's, for one answer."""
+    shape, headings = shapes.get("prediction", Shape()), ask_headings()
     paths = list(_paths(shape, ()))
     if len(paths) > MAX_COLUMNS:
         shape, paths = Shape({object}), [()]
     names = ["_".join(path if shape.kind is dict else ("prediction", *path)) for path in paths]
     if len(headings) == len(paths) and _is_regular(shape):
         names = list(headings)
+
+    def write(rows: list[dict[str, Any]]) -> None:
+        columns = [
+            *(_cells(under(name, rows)) for name in kept),
+            *_columns(shape, under("prediction", rows)),
+            _cells(under("error", rows)),
+        ]
+        file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
+
     with target.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(map(_text_cell, [*kept, *apart_from([*kept, "error"], names), "error"])) + "\r\n")
-        for rows in read_rows(rows_file):
-            columns = [
-                *(_cells(under(name, rows)) for name in kept),
-                *_columns(shape, under("prediction", rows)),
-                _cells(under("error", rows)),
-            ]
-            file.write("\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n")
+        yield write
 
 
 def _is_spread(shape: Shape) -> bool:

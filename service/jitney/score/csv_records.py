@@ -22,43 +22,61 @@ _declares_separator = re.compile(r'"?sep=([^"\r\n ])"?[,;\t]*\s*', re.IGNORECASE
 class Record(NamedTuple):
     line: int  # that it starts on
     cells: list[str]  # none for a blank line
-    characters: int
     fault: str | None = None
 
 
-def records(text: TextIO, separator: str, is_padded: bool = False) -> Iterator[Record]:
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
-    again: deque[str] = deque()
-    taken: list[str] = []
+class Records:
+    def __init__(self, text: TextIO, separator: str, is_padded: bool = False) -> None:
+        csv.field_size_limit(MAX_CELL_CHARACTERS)
+        self._text, self._separator, self._is_padded = text, separator, is_padded
+        self._ahead: deque[str] = deque()
+        self.line = 1
 
-    def next_line() -> str:
-        return again.popleft() if again else text.readline()
+    def __iter__(self) -> Iterator[Record]:
+        return map(self._record, iter(self._next_line, ""))
 
-    def record_lines() -> Iterator[str]:
-        yield taken[0]
-        while line := next_line():
-            taken.append(line)
-            yield line
+    def next_lines(self, characters: int) -> list[str]:
+        lines = [*self._ahead, *self._text.readlines(characters)]
+        self._ahead.clear()
+        return lines
 
-    number = 1
-    while line := next_line():
-        count, fault = 1, None
-        if '"' not in line:
-            cells = [] if line.isspace() and separator not in line else line.rstrip("\r\n").split(separator)
+    def starting_in(self, lines: list[str]) -> Iterator[Record]:
+        """`lines` are from `next_lines`. The last record may go on past them."""
+        self._ahead.extend(lines)
+        while self._ahead:
+            yield self._record(self._ahead.popleft())
+
+    def _next_line(self) -> str:
+        return self._ahead.popleft() if self._ahead else self._text.readline()
+
+    def _record(self, first: str) -> Record:
+        lines, fault = [first], None
+        if '"' not in first:
+            cells = [] if first.isspace() and self._separator not in first else self._split(first)
         else:
-            taken[:] = [line]
+            reader = csv.reader(
+                self._read_on(lines), delimiter=self._separator, skipinitialspace=self._is_padded, strict=True
+            )
             try:
-                cells = next(csv.reader(record_lines(), delimiter=separator, skipinitialspace=is_padded, strict=True))
-                count, line = len(taken), "".join(taken)
+                cells = next(reader)
             except csv.Error:
                 # The lines that an open quote swallowed are rows of their own.
-                again.extendleft(reversed(taken[1:]))
-                cells = line.rstrip("\r\n").split(separator)
+                self._ahead.extendleft(reversed(lines[1:]))
+                lines, cells = [first], self._split(first)
                 fault = "has a quote that is not closed, or text after a closing quote"
-        if has_stray_bytes(line):
+        if any(map(has_stray_bytes, lines)):
             cells, fault = [cell.encode(errors="replace").decode() for cell in cells], NOT_TEXT
-        yield Record(number, [cell.strip() for cell in cells] if is_padded else cells, len(line), fault)
-        number += count
+        self.line += len(lines)
+        return Record(self.line - len(lines), [cell.strip() for cell in cells] if self._is_padded else cells, fault)
+
+    def _split(self, line: str) -> list[str]:
+        return line.rstrip("\r\n").split(self._separator)
+
+    def _read_on(self, lines: list[str]) -> Iterator[str]:
+        yield lines[0]
+        while line := self._next_line():
+            lines.append(line)
+            yield line
 
 
 def find_header(path: Path, known: Collection[str]) -> Opening | None:
@@ -71,7 +89,7 @@ def find_header(path: Path, known: Collection[str]) -> Opening | None:
     found = []
     for separator in declared[1] if declared else SEPARATORS:
         with open_text(path, "") as text:
-            filled = (each for each in records(text, separator) if any(each.cells))
+            filled = (each for each in Records(text, separator) if any(each.cells))
             head = list(islice(filled, 1 if declared else 0, FIRST_RECORDS))
         for place in _possible_headers(head, known):
             names, below = head[place].cells, head[place + 1 :]
@@ -86,14 +104,13 @@ def find_header(path: Path, known: Collection[str]) -> Opening | None:
         raise JitneyError(f"{path}: the header on line {header.line} {header.fault}")
     is_padded = len(header.cells) > 1 and all(cell[:1] == " " for cell in header.cells[1:])
     names = [cell.strip().strip('"') if is_padded else cell.strip() for cell in header.cells]
-    last_line = header.line + sum(cell.count("\n") for cell in header.cells)
-    return Opening(separator, last_line, names, len(names), is_padded)
+    return Opening(separator, header.line, names, len(names), is_padded)
 
 
 def _possible_headers(head: list[Record], known: Collection[str]) -> Iterator[int]:
     """The first record, and those with only titles above them, if something shows that they are not rows."""
     widest = 0
-    for place, (_, cells, _, _) in enumerate(head):
+    for place, (_, cells, _) in enumerate(head):
         filled = _filled(cells)
         if not place:
             yield place

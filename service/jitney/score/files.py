@@ -1,14 +1,16 @@
 """Which kind of file a path is, by its suffix."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from jitney.score.csv_input import CsvInput
-from jitney.score.csv_output import write_csv
+from jitney.score.csv_output import csv_writer
 from jitney.score.line_inputs import JsonLines, TextLines
 from jitney.score.picture_input import PictureFolder
 from jitney.score.rows import Input
+from jitney.score.table_output import TableOutput
 from jitney.score.unfinished import Unfinished
 from jitney_runtime.core.errors import JitneyError, quote, suggest
 
@@ -56,20 +58,21 @@ def check_output(output: Path, input_path: Path) -> None:
         _require_pyarrow()
 
 
-def in_final_format(work: Unfinished, input_path: Path, keep: dict[str, str], headings: Sequence[str]) -> Path:
-    """The file that is to become the output."""
+def table_output(
+    work: Unfinished, input_path: Path, keep: dict[str, str], ask_headings: Callable[[], Sequence[str]]
+) -> TableOutput | None:
+    """None for JSON lines, which the finished rows already are."""
     suffix = work.output.suffix.lower()
     if suffix in JSON_LINES:
-        return work.rows
+        return None
+    # An earlier attempt may have published it, under a name that has since been changed.
     work.table.unlink(missing_ok=True)
     if suffix == CSV:
-        write_csv(work.rows, work.table, list(keep.values()), headings)
-    else:
-        from jitney.score.parquet_output import write_parquet
+        return TableOutput(work.rows, partial(csv_writer, work.table, list(keep.values()), ask_headings))
+    from jitney.score.parquet_output import parquet_writer
 
-        is_parquet = input_path.suffix.lower() == PARQUET and input_path.is_file()
-        write_parquet(work.rows, work.table, keep, input_path if is_parquet else None)
-    return work.table
+    is_parquet = input_path.suffix.lower() == PARQUET and input_path.is_file()
+    return TableOutput(work.rows, partial(parquet_writer, work.table, keep, input_path if is_parquet else None))
 
 
 def _require_pyarrow() -> None:

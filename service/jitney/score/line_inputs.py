@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -107,7 +107,7 @@ class JsonLines(Input):
 
     def kept(self, rows: list[Any], column: str) -> Sequence[Any]:
         try:
-            return [each.value for each in _decoder_of(column).decode(encode(rows))]
+            return [each.field0 for each in _decoder_of((column,), False).decode(encode(rows))]
         except _UNREADABLE:
             return [_strict((_record(row) or {}).get(column)) for row in rows]
 
@@ -115,7 +115,19 @@ class JsonLines(Input):
         """The columns of a "whole" form are those to leave out, since rows need not have the same keys."""
         if form.kind != "whole":
             return super().bodies(rows, form)
-        return iter([instances([_without(row, form.columns) for row in rows] if form.columns else rows)])
+        return iter([instances(self._without(rows, form.columns) if form.columns else rows)])
+
+    def _without(self, rows: list[Any], names: list[str]) -> list[Any]:
+        """Records that have the first one's keys, in any order, are quicker to read as structures."""
+        keys = tuple(self.columns_of(rows[0]))
+        try:
+            records: list[Any] = _decoder_of(keys, True).decode(encode(rows))
+        except _UNREADABLE:
+            return [_without(row, names) for row in rows]
+        for field in (f"field{keys.index(name)}" for name in names if name in keys):
+            for record in records:
+                setattr(record, field, msgspec.UNSET)
+        return records
 
 
 def _row(line: str, number: int) -> msgspec.Raw | Bad:
@@ -161,9 +173,9 @@ def _strict(value: msgspec.Raw | None) -> msgspec.Raw | None:
     return msgspec.Raw(json.dumps(json.loads(bytes(value), parse_constant=str)).encode())
 
 
-@cache
-def _decoder_of(column: str) -> msgspec.json.Decoder[Any]:
-    """It skips a record's other keys, at a fraction of the cost of reading them."""
-    fields = [("value", msgspec.Raw, msgspec.Raw(b"null"))]
-    kind = msgspec.defstruct("Kept", fields, rename={"value": column})
+@lru_cache(maxsize=256)
+def _decoder_of(keys: tuple[str, ...], has_no_others: bool) -> msgspec.json.Decoder[Any]:
+    names = {f"field{place}": key for place, key in enumerate(keys)}
+    fields = [(name, msgspec.Raw) for name in names]
+    kind = msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=has_no_others, gc=False)
     return msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]

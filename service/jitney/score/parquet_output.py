@@ -1,6 +1,7 @@
 """The finished rows as Parquet, with a column for each of an answer's keys."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,19 @@ import pyarrow.parquet as pq
 
 from jitney.score.parquet_input import open_parquet
 from jitney.score.rows import encode
-from jitney.score.shapes import Shape, Word, apart_from, read_rows, shape_of, under
+from jitney.score.shapes import Shape, Word, apart_from, under
+from jitney.score.table_output import Write
 
-ROW_GROUP_BYTES = 2**24
+ROW_GROUP_BYTES = 2**23
+MOST_PIECES = 1024  # of a row group, since each costs memory however few its rows
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
-def write_parquet(rows_file: Path, target: Path, keep: dict[str, str], parquet_input: Path | None) -> None:
+@contextmanager
+def parquet_writer(
+    target: Path, keep: dict[str, str], parquet_input: Path | None, shapes: dict[str, Shape]
+) -> Iterator[Write]:
     """Kept columns are copied from a `parquet_input`, so that they keep their types."""
-    shapes = shape_of(rows_file).fields
     answer = shapes.get("prediction", Shape())
     is_spread = answer.kind is dict
     names = apart_from([*keep.values(), "error"], list(answer.fields) if is_spread else ["prediction"])
@@ -36,20 +41,21 @@ def write_parquet(rows_file: Path, target: Path, keep: dict[str, str], parquet_i
         errors = pa.array(under("error", rows), pa.string())
         return pa.Table.from_arrays([*kept, *arrays, errors], [*keep.values(), *names, "error"])
 
+    group: list[pa.Table] = []
+    nbytes = 0
+
+    def write(rows: list[dict[str, Any]]) -> None:
+        nonlocal nbytes
+        group.append(table_of(rows))
+        nbytes += group[-1].nbytes
+        if nbytes >= ROW_GROUP_BYTES or len(group) == MOST_PIECES:
+            writer.write_table(pa.concat_tables(group))
+            group[:], nbytes = [], 0
+
     with target.open("wb") as file, pq.ParquetWriter(file, table_of([]).schema) as writer:
-        for group in _row_groups(map(table_of, read_rows(rows_file))):
-            writer.write_table(group)
-
-
-def _row_groups(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    group, nbytes = [], 0
-    for table in tables:
-        group.append(table)
-        if (nbytes := nbytes + table.nbytes) >= ROW_GROUP_BYTES:
-            yield pa.concat_tables(group)
-            group, nbytes = [], 0
-    if group:
-        yield pa.concat_tables(group)
+        yield write
+        if group:
+            writer.write_table(pa.concat_tables(group))
 
 
 class _Originals:

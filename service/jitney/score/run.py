@@ -16,6 +16,7 @@ from jitney.score import files, model_files
 from jitney.score.client import Client
 from jitney.score.forms import columns_read, find_form
 from jitney.score.progress import Progress, per_second
+from jitney.score.rows import Input
 from jitney.score.scoring import Scoring
 from jitney.score.unfinished import CannotResumeError, Done, State, Unfinished
 from jitney.score.witness import ModelChangedError
@@ -69,18 +70,33 @@ def _score(job: Job, work: Unfinished, state: State | None, progress: Progress) 
             else:
                 state = State(facts, find_form(client, source, job.keep))
             read = columns_read(source, state.form)
-            if not source.has_plain_rows and (job.keep or read != source.columns):
+            if not source.has_plain_rows and read != [name for name in source.columns if name not in job.keep]:
                 progress.say(f"The model reads {quote_all(read)}")
             started, rows_before = time.monotonic(), state.done.rows
             try:
-                Scoring(client, source, keep, work, state, progress).run()
+                _complete(work, state, client, source, keep, progress)
             except ModelChangedError as error:
                 raise work.refusal(str(error)) from error
-            wants_headings = state.witnesses and job.output.suffix.lower() == files.CSV
-            headings = state.witnesses[0].headings(client) if wants_headings else []
-            work.publish(files.in_final_format(work, job.input, keep, headings), state)
             rows, seconds = state.done.rows - rows_before, time.monotonic() - started
     return state.done, f"; {seconds:.2f} s, {per_second(rows / seconds)}" if rows else ""
+
+
+def _complete(
+    work: Unfinished, state: State, client: Client, source: Input, keep: dict[str, str], progress: Progress
+) -> None:
+    def ask_headings() -> list[str]:
+        return state.witnesses[0].headings(client) if state.witnesses else []
+
+    work.cut_to(state.done)
+    scoring = Scoring(client, source, keep, work, state, progress)
+    if table := files.table_output(work, source.path, keep, ask_headings):
+        with closing(table):
+            table.catch_up()
+            scoring.run(table.add)
+            table.finish()
+    else:
+        scoring.run(lambda lines: None)
+    work.publish(work.table if table else work.rows, state)
 
 
 @contextmanager

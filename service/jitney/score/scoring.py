@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -50,16 +50,15 @@ class Scoring:
         keys = b"".join(encode(name).replace(b"%", b"%%") + b":%b," for name in keep.values())
         self._good_line, self._bad_line = (b'{%b"%b":%%b}\n' % (keys, key) for key in (b"prediction", b"error"))
 
-    def run(self) -> None:
-        self._work.cut_to(self._done)
+    def run(self, on_lines: Callable[[bytes], None]) -> None:
         self._progress.start(self._done)
         try:
             for rows, expected_rows in self._chunks():
                 if len(self._in_flight) == IN_FLIGHT:
-                    self._write_next()
+                    on_lines(self._write_next())
                 self._in_flight.append(_Chunk(rows, expected_rows, self._pool.submit(self._answers, rows)))
             while self._in_flight:
-                self._write_next()
+                on_lines(self._write_next())
             if self._saving:
                 self._saving.result()
             self._save(self._done)
@@ -89,7 +88,7 @@ class Scoring:
         self._chunk_rows = int(max(FEWEST_ROWS, min(by_time, by_size, 2 * self._chunk_rows, MOST_ROWS)))
         return answers
 
-    def _write_next(self) -> None:
+    def _write_next(self) -> bytes:
         rows, expected_rows, future = self._in_flight.popleft()
         answers = future.result()
         if Suspect in set(map(type, answers)):
@@ -98,15 +97,16 @@ class Scoring:
             answers = [self._asker.alone(row) if type(answer) is Suspect else answer for row, answer in pairs]
         if self._witnesses_wanted:
             self._find_witnesses(rows, answers)
-        self._append(rows, answers)
+        lines = self._append(rows, answers)
         self._progress.show(self._done, expected_rows)
         if self._saving and self._saving.done():
             self._saving.result()
             self._saving, self._saved_at = None, time.monotonic()
         if not self._saving and (time.monotonic() - self._saved_at > SAVE_SECONDS or not self._state.done.rows):
             self._saving = self._pool.submit(self._save, self._done)
+        return lines
 
-    def _append(self, rows: list[Any], answers: list[Answer]) -> None:
+    def _append(self, rows: list[Any], answers: list[Answer]) -> bytes:
         kept = [map(encode, self._source.kept(rows, name)) for name in self._keep]
         count, nbytes, bad_rows, first_error = self._done
         if Bad not in set(map(type, answers)):
@@ -123,6 +123,7 @@ class Scoring:
         with self._work.rows.open("ab") as file:
             file.write(data)
         self._done = Done(count + len(rows), nbytes + len(data), bad_rows, first_error)
+        return data
 
     def _find_witnesses(self, rows: list[Any], answers: list[Answer]) -> None:
         """Among the first rows that have answers."""

@@ -1,20 +1,14 @@
 """What all the values in a column of JSON have in common, which decides the columns of a CSV or Parquet file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from typing import Any
-
-import msgspec
-
-from jitney.score.rows import BLOCK_BYTES
 
 # As the server writes the floats that JSON lacks.
 WORDS_FOR_FLOATS = frozenset(["NaN", "Infinity", "-Infinity"])
 # A handler may key its answers by words, say. So many keys are no longer columns.
 MOST_KEYS = 1024
-_read_lines = msgspec.json.Decoder(float_hook=float).decode_lines
 
 
 class Word:
@@ -69,20 +63,6 @@ class Shape:
 
 def under(key: str, records: Sequence[dict[str, Any] | None]) -> list[Any]:
     return [record.get(key) if record else None for record in records]
-
-
-def read_rows(path: Path) -> Iterator[list[dict[str, Any]]]:
-    with path.open("rb") as file:
-        while data := file.read(BLOCK_BYTES // 4) + file.readline():
-            yield _read_lines(data)
-
-
-def shape_of(path: Path) -> Shape:
-    """Of all the rows, so that neither bad rows at the start nor an odd answer at the end get the columns wrong."""
-    shape = Shape()
-    for rows in read_rows(path):
-        shape.widen(rows)
-    return shape
 
 
 def apart_from(taken: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -104,7 +105,7 @@ def test_keys_and_versions(tmp_path, monkeypatch):
         with pytest.raises(JitneyError, match=r"401.*--api-key"):
             predict(server.url, source, output)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("jitney.score.files.in_final_format", lambda *_: signal.raise_signal(signal.SIGINT))
+            patch.setattr("jitney.score.unfinished.Unfinished.publish", lambda *_: signal.raise_signal(signal.SIGINT))
             predict(server.url, source, output, key="key")
         save(tmp_path / "m" / "2", graphs.plus(2, 1))
         assert server.admin("load", "m").status == 200
@@ -127,8 +128,11 @@ def test_memory_is_flat(scorer, tmp_path, kind, to):
             file.write("id,a,b\n" if kind == ".csv" else "")
             file.writelines(map(line.format, range(count)))
         with started(f"{scorer.url}/v2/models/plus1", source, tmp_path / f"out{count}{to}", "--keep", "id") as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        return usage.ru_maxrss / 1000
+            watched, peak = psutil.Process(process.pid), 0
+            while process.poll() is None:
+                peak = max(peak, watched.memory_info().rss)
+                time.sleep(0.05)
+        assert process.returncode == 0
+        return peak / 1e6
 
     assert peak_mb(2_000_000) - peak_mb(500_000) < 25

@@ -1,5 +1,6 @@
 """Files as people save them. The judge is what :predict gives a row alone."""
 
+import csv
 import datetime
 import json
 import random
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from jitney.score import csv_input
 from jitney_runtime.core.errors import JitneyError
 from tests.support.task_models import b64, file_of
 
@@ -214,3 +216,16 @@ def test_a_huge_row_fails_alone(score):
     texts = ["a", "b" * 900_000, "c" * 30_000_000, "d"]
     rows = score("words", "\n".join(texts), kind=".txt")
     assert predictions(rows) == [*texts[:2], None, "d"] and "limit" in rows[2]["error"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_block_boundary_changes_a_csv(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    cells = [*["a", "007", "é"] * 9, "", "x\r\ny", 'say "so"', "1,5"]
+    rows = [[rng.choice(cells) for _ in range(2)] for _ in range(400)] + [["", ""], ["last", "row"]]
+    with (path := tmp_path / "in.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["p", "q"], *rows])
+    monkeypatch.setattr(csv_input, "BLOCK_BYTES", rng.randrange(1, 60))
+    source = csv_input.CsvInput(path, [])
+    found = [row for block, _ in source.blocks() for row in zip(*(source.kept(block, n) for n in "pq"), strict=True)]
+    assert found == list(map(tuple, rows))

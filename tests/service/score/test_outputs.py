@@ -1,12 +1,14 @@
 import csv
 import io
 import json
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
 
-from jitney.score.csv_output import write_csv
-from jitney.score.parquet_output import write_parquet
+from jitney.score.csv_output import csv_writer
+from jitney.score.parquet_output import parquet_writer
+from jitney.score.table_output import TableOutput
 from jitney_runtime.core.errors import JitneyError
 from tests.support.scoring import predict, read, write_lines
 
@@ -51,8 +53,13 @@ def test_an_odd_answer_at_the_end_widens_the_columns(tmp_path):
     usual = {"n": 1, "mixed": 1, "pair": [1.5, 2.5], "big": 1}
     odd = {"n": "NaN", "mixed": "a", "pair": None, "big": 2**70, "late": {"k": True}, "nothing": {}}
     rows = write_lines(tmp_path / "rows", [*[{"prediction": usual}] * 10_000, {"prediction": odd}])
-    write_csv(rows, tmp_path / "t.csv", [], [])
-    write_parquet(rows, tmp_path / "t.parquet", {}, None)
+    for writer in (
+        partial(csv_writer, tmp_path / "t.csv", [], list),
+        partial(parquet_writer, tmp_path / "t.parquet", {}, None),
+    ):
+        table = TableOutput(rows, writer)
+        table.catch_up()
+        table.finish()
     lines = (tmp_path / "t.csv").read_text().splitlines()
     assert lines[:2] == ["n,mixed,pair_0,pair_1,big,late_k,nothing,error", "1,1,1.5,2.5,1,,,"]
     assert lines[-1] == f"NaN,a,,,{2**70},true,{{}},"

@@ -65,12 +65,12 @@ def test_sigkill_at_any_moment_loses_and_doubles_nothing(scorer, source, tmp_pat
             if not output.exists():
                 (process := forked(url, source, output, "id", **fault)).join()
                 assert process.exitcode in (-signal.SIGKILL, 3)
-            assert not output.exists() or output.read_bytes() == whole.read_bytes()
+            assert not output.exists() or read(output) == read(whole)
         try:
             assert predict(url, source, output, "id")[::2] == (ROWS, 3)
         except JitneyError as error:
             assert "already exists" in str(error)  # all was done, and its state removed
-        assert output.read_bytes() == whole.read_bytes()
+        assert read(output) == read(whole)
         assert not list(tmp_path.glob("*.unfinished"))
 
 
