@@ -23,6 +23,7 @@ from tests.support.engines import loaded
 from tests.support.graphs import graph, noise, save, solo
 from tests.support.handlers import save_handler
 from tests.support.task_models import WORDS, colour_classifier, encoder, file_of, token_inputs, with_files
+from tests.support.triton_python import DOUBLES, X, Y, write_model
 
 MAX_ROWS = 2
 MAX_QUEUE_REQUESTS = 32
@@ -140,6 +141,14 @@ def _save_handled(folder):
     save_handler(save(folder / "m", graphs.plus(1), BATCHING), methods)
 
 
+def _save_python(folder):
+    write_model(folder / "m", f"max_batch_size: {MAX_ROWS} {X} {Y}", DOUBLES)
+
+
+def _doubled(number):
+    return 2 * _row(None, number)["x"]
+
+
 def _json_row(description, number):
     return {ROW: holding(b"%d" % number)}
 
@@ -159,11 +168,12 @@ KINDS = {
     "shadowed": Kind(_save_shadowed, _row, _y, _mlp_of),
     "handler": Kind(_save_handler, _json_row, _json_answer, lambda number: 2 * number),
     "handled": Kind(_save_handled, _json_row, _json_answer, lambda number: 2 * number),
+    "unbatched python": Kind(_save_python, _row, _y, _doubled),
 }
 # Those that take a Stack. The last has batches large enough to queue one whole.
-PLAIN_KINDS = {name: KINDS[name] for name in ("graph", "pipeline", "placed", "shadowed", "handler", "handled")} | {
-    "roomy": Kind(lambda folder: save(folder / "m", graphs.mlp(), {"batching": {"max_rows": 16}}), _row, _y, _mlp_of)
-}
+PLAIN_KINDS = {
+    name: KINDS[name] for name in ("graph", "pipeline", "placed", "shadowed", "handler", "handled", "unbatched python")
+} | {"roomy": Kind(lambda folder: save(folder / "m", graphs.mlp(), {"batching": {"max_rows": 16}}), _row, _y, _mlp_of)}
 
 
 @dataclass(frozen=True)

@@ -161,11 +161,11 @@ def _serve(end: socket.socket, log_descriptor: int) -> None:
         except EOFError:
             program.close()
             return
-        link.is_running = True
+        link.is_running, started = True, time.perf_counter()
         replies = _run(program, link, verb, stacks)
         with link.turn:
             link.is_running = False
-            send(end, ("done", replies))
+            send(end, ("done", replies, time.perf_counter() - started))
 
 
 def _begin() -> None:

@@ -33,6 +33,8 @@ CLOSING_SECONDS = 5
 
 # A stack's answers as one stack; or each request's own, as a stack of one, or its error.
 Outcome = Tensors | list[Tensors | Exception]
+# Each stack's outcome, and the seconds that the process itself took.
+Ran = tuple[list[Outcome], float]
 
 _ERRORS: dict[Any, type[Exception]] = {
     "invalid": errors.InvalidRequestError,
@@ -96,7 +98,7 @@ class Instances:
             self.close()
             raise
 
-    def run(self, verb: str, stacks: Sequence[Stack], loop: asyncio.AbstractEventLoop) -> list[Outcome]:
+    def run(self, verb: str, stacks: Sequence[Stack], loop: asyncio.AbstractEventLoop) -> Ran:
         """Blocks. Raises an error that is the whole batch's. The code's calls to other models run on `loop`."""
         process = self._take_idle()
         deadline, process.has_run = time.monotonic() + self._limit, True
@@ -105,7 +107,7 @@ class Instances:
             while (message := receive(process.end, deadline))[0] == "call":
                 calling = asyncio.run_coroutine_threadsafe(self._call(deadline, *message[1:]), loop)
                 send(process.end, calling.result(deadline - time.monotonic()), deadline)
-            outcomes = [_outcome(reply) for reply in message[1]]
+            ran = [_outcome(reply) for reply in message[1]], float(message[2])
         except TimeoutError:
             process.kill()
             log.error("handler stopped", extra={"model": self._source.name, "pid": process.pid, "limit": self._limit})
@@ -124,7 +126,7 @@ class Instances:
             if process in self._ready:
                 self._idle.append(process)
                 self._changed.notify_all()
-        return outcomes
+        return ran
 
     def close(self) -> None:
         """It does not wait for the processes to end."""

@@ -20,11 +20,13 @@ from jitney_runtime.core.limits import BatchLimits, QueueLimits
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.core.stats import ModelStats, RunTime
-from jitney_runtime.handlers.instances import Instances, Outcome
+from jitney_runtime.handlers.instances import Instances, Outcome, Ran
 
 # Requests that are not batched share a crossing only if it should end within this, since the first waits for the last.
 SHARED_CROSSING_SECONDS = 0.002
 MOST_ROWS_A_CROSSING = 64
+# With each request. It takes hundreds of quick ones to outweigh a slow one, or the lack of any.
+FADING = 0.995
 
 _ADMITTED = Request((), is_admitted=True)
 # Instances keep their own time, and a stuck one is no fault of this process.
@@ -63,10 +65,11 @@ class _LearntCosts(CostModel):
 class _Crossing(Execution):
     """The program finds whose fault an error is, so nothing is halved here."""
 
-    def __init__(self, run: Callable[[list[Stack]], Sequence[Outcome]], batch: Sequence[Job]) -> None:
+    def __init__(self, run: Callable[[list[Stack]], Ran], batch: Sequence[Job]) -> None:
         self.runs, self.shortages, started = [], [], time.perf_counter()
+        outcomes: Sequence[Any]
         try:
-            outcomes: Sequence[Any] = run(
+            outcomes, self.seconds_inside = run(
                 [Stack(job.inputs, job.callers, cast(_Inputs, job.inputs).envelope) for job in batch]
             )
         except Exception as error:
@@ -138,10 +141,15 @@ class CodeQueue(Batcher):
 class UnbatchedQueue(CodeQueue):
     """For a program that runs each request on its own. Quick ones still cross together, which is most of their cost."""
 
+    _seconds_a_row = SHARED_CROSSING_SECONDS  # the most of late
+
     def _finish(self, batch: list[Job], started: float, execution: Execution | str) -> None:
-        if isinstance(execution, Execution) and execution.runs:
+        if isinstance(execution, _Crossing) and execution.runs:
             (whole,) = execution.runs
-            rows = min(int(SHARED_CROSSING_SECONDS * whole.rows / whole.compute), MOST_ROWS_A_CROSSING)
+            self._seconds_a_row = max(
+                execution.seconds_inside / whole.rows, self._seconds_a_row * FADING**whole.requests
+            )
+            rows = min(int(SHARED_CROSSING_SECONDS / self._seconds_a_row), MOST_ROWS_A_CROSSING)
             self.policy.limits = BatchLimits(max(1, rows))
             execution.runs = []
             for job in batch:

@@ -41,7 +41,7 @@ class Program:
         model_class = _model_class(path, arguments["args"]["model_version"])
         self.report = config = _completed(model_class, arguments["config"])
 
-        self._is_batched = arguments["may_batch"] and "dynamic_batching" in config and config["max_batch_size"] > 0
+        self._is_batched = arguments["may_batch"] and "dynamic_batching" in config and config["max_batch_size"] > 1
         self._plain = Envelope(outputs=tuple(each["name"] for each in config["output"]))
         self._declared = set(self._plain.outputs)
         self._texts = [each["name"] for each in config["input"] if each["data_type"] == "TYPE_STRING"]

@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.config.triton_file import TritonConfig, as_data
 from jitney_runtime.config.triton_python import completed, place_instances, signature_of, with_defaults
+from jitney_runtime.core.datatypes import BYTES, Array
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
+from jitney_runtime.core.signature import VARIABLE, TensorSpec
 from jitney_runtime.devices.discovery import count_gpus
 from jitney_runtime.handlers.engine import CodeEngine, describe_code
 from jitney_runtime.handlers.instances import CodeHost, Instances
@@ -17,8 +21,8 @@ from jitney_runtime.loading.describing import with_declared
 def load_triton_python(spec: Spec, host: CodeHost) -> Engine:
     source = spec.source
     config = with_defaults(spec.declared, source.name, source.path.name)
-    if spec.batching.max_rows:
-        config.max_batch_size = config.max_batch_size and spec.batching.max_rows
+    if config.max_batch_size and spec.batching.max_rows:  # model.yaml may have overruled it
+        config.max_batch_size = spec.batching.max_rows
     count = spec.instances if spec.is_set("instances") else None
     placed = place_instances(config, count, spec.options.device, count_gpus)
     folder = source.folder or source.path.parent
@@ -43,7 +47,7 @@ def _engine(spec: Spec, host: CodeHost, instances: Instances, config: TritonConf
     if config.max_batch_size:
         layout = Layout(dict.fromkeys(signature.inputs, 0), dict.fromkeys(signature.outputs, 0))
     batching = spec.batching
-    alone = batching.enabled is False or not (config.max_batch_size and config.HasField("dynamic_batching"))
+    alone = batching.enabled is False or not (config.max_batch_size > 1 and config.HasField("dynamic_batching"))
     limits = BatchLimits(max(1, config.max_batch_size))
     if not alone:
         # A full batch is preferred anyway, and a queue with no preference takes stacks.
@@ -52,12 +56,21 @@ def _engine(spec: Spec, host: CodeHost, instances: Instances, config: TritonConf
     description = describe_code(spec, instances, signature, limits, layout)
     description = with_declared(description, spec.model_copy(update={"declared": config}))
     description = replace(
-        description, declared=as_data(config), python_models=frozenset([(description.name, description.version)])
+        description,
+        declared=as_data(config),
+        python_models=frozenset([(description.name, description.version)]),
+        example={each.name: _sample(each) for each in signature.required},
     )
     if alone:
-        reason = "batching needs max_batch_size and dynamic_batching in config.pbtxt"
+        reason = "that needs dynamic_batching, and a max_batch_size above 1"
         if batching.enabled is False:
             reason = f"{spec.origin('batching.enabled')} says so"
         description = replace(description, verdict="not batched", reason=reason)
     ragged = {each.name for each in config.input if each.allow_ragged_batch}
     return CodeEngine(description, instances, spec.queue, host.stats, alone, ragged)
+
+
+def _sample(spec: TensorSpec) -> Array:
+    """It fits the configuration. Only a run could show whether the code takes it, and a run may have effects."""
+    shape = [1 if size == VARIABLE else size for size in spec.shape or ()]
+    return np.full(shape, "text" if spec.datatype is BYTES else 1, spec.datatype.dtype)

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import numpy as np
 import onnx
@@ -58,6 +59,13 @@ CALLS_ON = """
         parameters = {"route": " ".join(route[1:])}
         return [pb_utils.InferenceRequest(model_name=route[0], inputs=request.inputs(), parameters=parameters).exec()]
 """
+WAITS_FOR_A_FILE = """
+    def execute(self, requests):
+        (request,) = requests
+        while not os.path.exists(json.loads(request.parameters()).get("file", ".")):
+            time.sleep(0.01)
+        return [reply(y=get(request, "x"))]
+"""
 GIVES_BYTES = """
     def execute(self, requests):
         return [reply(told=np.full((len(get(request, "x")), 1), b"\\xff")) for request in requests]
@@ -88,6 +96,7 @@ def server(tmp_path_factory):
     write_ensemble(root / "around", "", ("ping", ""))
     write_model(root / "reuses", f"max_batch_size: 4 {X} {Y} {TOLD}", REUSES_ITS_OUTPUT)
     write_model(root / "binary", f"max_batch_size: 4 {X} {TOLD}", GIVES_BYTES)
+    write_model(root / "waits", f"{X} {Y}", WAITS_FOR_A_FILE)
     (root / "words" / "1").mkdir(parents=True)
     onnx.save(graphs.echo("BYTES", "[N, M]"), root / "words" / "1" / "model.onnx")
     to_words = 'input_map { key: "x" value: "text" } output_map { key: "y" value: "y" }'
@@ -190,7 +199,8 @@ def test_a_step_that_leaves_out_an_output_fails_its_request(server):
 def test_requests_that_arrive_together_each_get_their_own_answer_and_envelope(server):
     wanted = [[{"name": "y"}, {"name": "told"}], [{"name": "told"}]]
     connections = [server.connect() for _ in range(16)]
-    for turn in range(4):
+    turns = 40  # enough for quick requests to cross together
+    for turn in range(turns):
         for place, connection in enumerate(connections):
             connection.send(post_bytes("reuses", body_of({"x": ROW + place + turn}, outputs=wanted[place // 8])))
         for place, connection in enumerate(connections):
@@ -200,6 +210,20 @@ def test_requests_that_arrive_together_each_get_their_own_answer_and_envelope(se
             assert {name: each.tolist() for name, each in connection.receive().outputs.items()} == expected
     for connection in connections:
         connection.close()
+    assert server.stats("reuses")["execution_count"] == turns * len(connections)
+
+
+def test_a_few_quick_requests_do_not_make_the_next_wait_for_a_slow_one_behind_it(server, tmp_path):
+    for _ in range(20):
+        assert post(server, "waits", ROW[0]).status == 200
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(server.connect())) for _ in range(3)]
+        for place, connection in enumerate(connections):
+            connection.send(post_bytes("waits", body_of({"x": ROW[0]}, parameters={"file": f"{tmp_path}/{place}"})))
+            wait_for(lambda queued=place: server.metric("jitney_queue_requests", model="waits") == queued)
+        for place, connection in enumerate(connections):
+            (tmp_path / str(place)).touch()
+            assert connection.receive().status == 200
 
 
 def test_the_logger_writes_to_the_servers_log(server):
