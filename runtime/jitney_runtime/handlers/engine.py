@@ -1,9 +1,10 @@
 """The engine of a model that is all code."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 
 import numpy as np
 
+from jitney_runtime.batching.intake import MAX_REMEMBERED_SHAPES
 from jitney_runtime.batching.scatter import Line, scatter_items
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.core.code import check_row, row_name
@@ -17,7 +18,7 @@ from jitney_runtime.core.request import Request, Result, Stack
 from jitney_runtime.core.signature import Signature, TensorSpec
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.handlers.instances import Instances
-from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, UnbatchedQueue, Work
+from jitney_runtime.handlers.queueing import CodeQueue, QueuedStack, SharingQueue, Work
 
 _PREDICT = Work("predict")
 
@@ -36,10 +37,12 @@ class CodeEngine:
     ) -> None:
         """With `alone`, the program runs each request on its own. The `ragged` inputs' shapes may differ in a batch."""
         self.description = description
-        kind, limits = (UnbatchedQueue, BatchLimits(1)) if alone else (CodeQueue, description.limits)
+        kind = SharingQueue if description.python_models else CodeQueue
+        limits = BatchLimits(1) if alone else description.limits
         self._queue = kind(description.name, instances, limits, queue_limits, stats)
         self._line = Line(self._queue.policy)
         self._ragged = description.signature.inputs if alone else ragged
+        self._works: dict[Hashable, Work] = {}
         self._leases: set[Lease] = set()
 
     def check_room(self, priority: int | None = None) -> None:
@@ -79,6 +82,15 @@ class CodeEngine:
         if description.handler and row_name(item):
             check_row(item)
             return _PREDICT
+        shapes = tuple([(name, array.dtype, array.shape) for name, array in item.items()])
+        if shapes not in self._works:
+            if len(self._works) >= MAX_REMEMBERED_SHAPES:
+                self._works.clear()
+            self._works[shapes] = self._checked_work(item)
+        return self._works[shapes]
+
+    def _checked_work(self, item: Tensors) -> Work:
+        description = self.description
         if not description.signature.outputs:
             raise InvalidRequestError(f"model {quote(description.name)} takes rows, not tensors; call its :predict")
         description.signature.check(item)

@@ -82,6 +82,17 @@ def words_of(error: BaseException) -> str:
     return shorten(str(error), LONGEST_MESSAGE).encode(errors="replace").decode()
 
 
+def batches_in(rows: Sequence[int], most: int) -> list[slice]:
+    """Cuts requests of so many rows, in their order. One that is larger than `most` is a batch of its own."""
+    starts, room = [], 0
+    for place, count in enumerate(rows):
+        if count > room:
+            starts.append(place)
+            room = most
+        room -= count
+    return list(map(slice, starts, [*starts[1:], len(rows)]))
+
+
 def in_halves(
     run: Callable[[list[T]], Sequence[R]], batch: list[T], failure: Callable[[Exception], Failure]
 ) -> Sequence[R | Failure]:

@@ -21,8 +21,9 @@ from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 from jitney_runtime.core.signature import Signature
 from jitney_runtime.core.stats import ModelStats, RunTime
 from jitney_runtime.handlers.instances import Instances, Outcome, Ran
+from jitney_runtime.handlers.program import batches_in
 
-# Requests that are not batched share a crossing only if it should end within this, since the first waits for the last.
+# Batches share a crossing only if it should end within this, since the first waits for the last.
 SHARED_CROSSING_SECONDS = 0.002
 MOST_ROWS_A_CROSSING = 64
 # With each request. It takes hundreds of quick ones to outweigh a slow one, or the lack of any.
@@ -77,7 +78,7 @@ class _Crossing(Execution):
         else:
             callers, rows = sum([job.callers for job in batch]), sum([job.rows for job in batch])
             self.runs.append(RunTime(callers, rows, rows, 0, time.perf_counter() - started, 0))
-        self.results = outcomes
+        self.results = cast(Any, outcomes)
 
 
 class CodeQueue(Batcher):
@@ -89,7 +90,7 @@ class CodeQueue(Batcher):
         intake, costs = Intake(Signature({}, {}), Collator(), {}), _LearntCosts(limits.max_rows)
         plan = Plan(intake, Collator(), cast(Any, instances), limits, costs, instances.depth, may_run_inline=False)
         super().__init__(name, plan, queue_limits, stats, _UNWATCHED)
-        self.instances = instances
+        self.instances, self.batch_limits = instances, limits
 
     def start(self, work: Work, request: Request, on_done: Callable[[Result], None]) -> Job:
         """For a request of one item. Raises its refusal."""
@@ -103,7 +104,7 @@ class CodeQueue(Batcher):
 
     def would_admit(self, work: Work, stack: Stack) -> bool:
         limits, form = self.policy.queue_limits, _form(work, stack.tensors, stack.size)
-        has_rules = self.policy.limits.preferred_rows or limits.timeout != math.inf or limits.levels
+        has_rules = self.batch_limits.preferred_rows or limits.timeout != math.inf or limits.levels
         return not (self.is_closed or has_rules) and self.policy.would_admit(
             stack.size, form.rows, form.nbytes, form.rows
         )
@@ -138,24 +139,38 @@ class CodeQueue(Batcher):
         return _Crossing(partial(self.instances.run, verb, loop=self._loop), batch)
 
 
-class UnbatchedQueue(CodeQueue):
-    """For a program that runs each request on its own. Quick ones still cross together, which is most of their cost."""
+class SharingQueue(CodeQueue):
+    """For a program that cuts what it is sent into batches. Quick ones cross together, which is most of their cost."""
 
-    _seconds_a_row = SHARED_CROSSING_SECONDS  # the most of late
+    def __init__(
+        self, name: str, instances: Instances, limits: BatchLimits, queue_limits: QueueLimits, stats: ModelStats
+    ) -> None:
+        super().__init__(name, instances, limits, queue_limits, stats)
+        self._seconds_a_row = SHARED_CROSSING_SECONDS  # the most of late
+        most = limits.max_rows
+        # By the number of batches, from 0. With these preferences, a crossing leaves once its first batch is full.
+        self._choices = [limits, limits] + [
+            BatchLimits(rows, max_delay=limits.max_delay, preferred_rows=tuple(range(most, rows + 1, most)))
+            for rows in range(2 * most, MOST_ROWS_A_CROSSING + 1, most)
+            if not limits.preferred_rows
+        ]
 
     def _finish(self, batch: list[Job], started: float, execution: Execution | str) -> None:
         if isinstance(execution, _Crossing) and execution.runs:
-            (whole,) = execution.runs
-            self._seconds_a_row = max(
-                execution.seconds_inside / whole.rows, self._seconds_a_row * FADING**whole.requests
-            )
-            rows = min(int(SHARED_CROSSING_SECONDS / self._seconds_a_row), MOST_ROWS_A_CROSSING)
-            self.policy.limits = BatchLimits(max(1, rows))
-            execution.runs = []
-            for job in batch:
-                each = job.rows // job.callers
-                execution.runs += [RunTime(1, each, each, 0, whole.compute / whole.requests, 0)] * job.callers
+            (whole,), most = execution.runs, self.batch_limits.max_rows
+            faded = self._seconds_a_row * FADING**whole.requests
+            self._seconds_a_row = max(execution.seconds_inside / whole.rows, faded)
+            batches = int(SHARED_CROSSING_SECONDS / (most * self._seconds_a_row))
+            self.policy.limits = self._choices[min(batches, len(self._choices) - 1)]
+            if whole.rows > most:
+                rows = [job.rows // job.callers for job in batch for _ in range(job.callers)]
+                execution.runs = [_part_of(whole, rows[span]) for span in batches_in(rows, most)]
         super()._finish(batch, started, execution)
+
+
+def _part_of(whole: RunTime, rows: list[int]) -> RunTime:
+    total = sum(rows)
+    return RunTime(len(rows), total, total, 0, whole.compute * total / whole.rows, 0)
 
 
 def _form(work: Work, stacked: Tensors, size: int) -> Form:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.handlers import triton_utils
-from jitney_runtime.handlers.program import Failure, Link, Tensors, in_halves, words_of
+from jitney_runtime.handlers.program import Failure, Link, Tensors, batches_in, in_halves, words_of
 from jitney_runtime.handlers.triton_completion import ModelConfig
 from jitney_runtime.handlers.triton_utils import InferenceRequest, InferenceResponse, Tensor, TritonError
 
@@ -41,7 +41,8 @@ class Program:
         model_class = _model_class(path, arguments["args"]["model_version"])
         self.report = config = _completed(model_class, arguments["config"])
 
-        self._is_batched = arguments["may_batch"] and "dynamic_batching" in config and config["max_batch_size"] > 1
+        is_batched = arguments["may_batch"] and "dynamic_batching" in config
+        self._most_rows = max(1, config["max_batch_size"]) if is_batched else 1
         self._plain = Envelope(outputs=tuple(each["name"] for each in config["output"]))
         self._declared = set(self._plain.outputs)
         self._texts = [each["name"] for each in config["input"] if each["data_type"] == "TYPE_STRING"]
@@ -55,9 +56,12 @@ class Program:
 
     def run(self, verb: str, requests: list[Tensors]) -> Sequence[Tensors | Failure]:
         batch = list(zip(requests, self._link.envelopes, strict=True))
-        if self._is_batched:
-            return in_halves(self._execute, batch, self._failure)
-        return [in_halves(self._execute, [each], self._failure)[0] for each in batch]
+        if self._most_rows == 1:
+            batches = [[each] for each in batch]
+        else:
+            rows = [len(next(iter(inputs.values()))) if inputs else 1 for inputs in requests]
+            batches = [batch[span] for span in batches_in(rows, self._most_rows)]
+        return [result for each in batches for result in in_halves(self._execute, each, self._failure)]
 
     def close(self) -> None:
         if hasattr(self._model, "finalize"):

@@ -1,6 +1,7 @@
 """Where Python models go their own way from Triton's: what is refused, what fails alone, and the manual's example."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -66,6 +67,11 @@ WAITS_FOR_A_FILE = """
             time.sleep(0.01)
         return [reply(y=get(request, "x"))]
 """
+COUNTS_ITS_BATCH = """
+    def execute(self, requests):
+        rows = sum(len(get(request, "x")) for request in requests)
+        return [reply(y=get(request, "x") + 1000 * rows) for request in requests]
+"""
 GIVES_BYTES = """
     def execute(self, requests):
         return [reply(told=np.full((len(get(request, "x")), 1), b"\\xff")) for request in requests]
@@ -97,6 +103,7 @@ def server(tmp_path_factory):
     write_model(root / "reuses", f"max_batch_size: 4 {X} {Y} {TOLD}", REUSES_ITS_OUTPUT)
     write_model(root / "binary", f"max_batch_size: 4 {X} {TOLD}", GIVES_BYTES)
     write_model(root / "waits", f"{X} {Y}", WAITS_FOR_A_FILE)
+    write_model(root / "counts", f"max_batch_size: 5 dynamic_batching {{}} {X} {Y}", COUNTS_ITS_BATCH)
     (root / "words" / "1").mkdir(parents=True)
     onnx.save(graphs.echo("BYTES", "[N, M]"), root / "words" / "1" / "model.onnx")
     to_words = 'input_map { key: "x" value: "text" } output_map { key: "y" value: "y" }'
@@ -211,6 +218,23 @@ def test_requests_that_arrive_together_each_get_their_own_answer_and_envelope(se
     for connection in connections:
         connection.close()
     assert server.stats("reuses")["execution_count"] == turns * len(connections)
+
+
+def test_batches_that_cross_together_keep_to_their_limit_and_are_counted_apart(server):
+    requests_by_batch_rows = Counter()
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(server.connect())) for _ in range(24)]
+        arrays = [np.full((1 + place // 12, 2), place, np.float32) for place in range(24)]
+        for _ in range(40):
+            for x, connection in zip(arrays, connections, strict=True):
+                connection.send(post_bytes("counts", body_of({"x": x})))
+            for x, connection in zip(arrays, connections, strict=True):
+                batch_rows, own = divmod(connection.receive().outputs["y"], 1000)
+                assert own.tolist() == x.tolist()
+                requests_by_batch_rows[int(batch_rows[0, 0])] += 1
+    assert max(requests_by_batch_rows) == 5
+    counted = {each["batch_size"] for each in server.stats("counts")["batch_stats"]}
+    assert counted == requests_by_batch_rows.keys()
 
 
 def test_a_few_quick_requests_do_not_make_the_next_wait_for_a_slow_one_behind_it(server, tmp_path):
