@@ -54,6 +54,8 @@ class Signature:
         return [spec for spec in self.inputs.values() if not spec.optional]
 
     def input(self, name: str) -> TensorSpec:
+        if not (self.inputs or self.outputs):
+            raise InvalidRequestError("the model is a handler, which takes rows, not tensors; call its :predict")
         if name not in self.inputs:
             raise InvalidRequestError(f"unknown input {quote(name)}; {suggest(name, self.inputs)}")
         return self.inputs[name]

@@ -52,12 +52,12 @@ def _shield(end: socket.socket) -> None:
 def _noting_reads(folders: Sequence[str]) -> Iterator[list[str]]:
     """Gives, once it ends, the files in `folders` that were opened only to be read. A change to one is a reload."""
     read, written, found = set[str](), set[str](), list[str]()
-    is_noting = True
+    is_noting, starts = True, tuple(os.path.normpath(folder) + os.sep for folder in folders)
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if is_noting and event == "open" and not isinstance(arguments[0], int):
             path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 (it must not follow links)
-            if any(path.startswith(folder + os.sep) for folder in folders):
+            if path.startswith(starts):
                 is_written = arguments[2] & (os.O_WRONLY | os.O_RDWR) or _is_new(path)
                 (written if is_written else read).add(path)
 

@@ -223,8 +223,12 @@ def _as_inputs(arrays: Tensors, description: Description) -> Tensors:
     for name, array in arrays.items():
         if name not in specs:
             raise CodeError(f"preprocess gave {quote(name)}, which is no input of the model; {suggest(name, specs)}")
+        spec = specs[name]
+        # A model that is not batched may have no batch axis to add.
+        is_whole = description.layout is None and spec.shape is not None and array.ndim - 1 == len(spec.shape)
         try:
-            inputs[name] = _with_batch_axis(converted(array, specs[name]), specs[name], description.input_axis(name))
+            axis = None if is_whole else description.input_axis(name)
+            inputs[name] = _with_batch_axis(converted(array, spec), spec, axis)
         except JitneyError as error:
             raise InvalidRequestError(f"input {quote(name)}, from preprocess: {error}") from None
     return inputs

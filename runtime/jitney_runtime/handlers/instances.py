@@ -67,7 +67,7 @@ class Instances:
         self._source, self._host, self._limit = source, host, spec.options.max_run_seconds
         sources = {os.fsencode(path): path.read_bytes() for path in source.code_files()}
         self._orders = program, arguments, list(map(str, source.code_folders)), sources
-        self._owner = os.getpid()
+        self._file, self._owner = source.code_file, os.getpid()
         self._changed = threading.Condition()  # it guards the rest
         self._processes: set[Process] = set()
         self._ready: set[Process] = set()
@@ -77,10 +77,9 @@ class Instances:
         _open.add(self)
         with self.closed_on_error():
             first = [self._start() for _ in range(count)]
-            deadline = self._load_deadline()
             for number, process in enumerate(first):
-                self._send_orders(process, number, deadline)
-            self.report, *_ = [self._await_load(process, deadline, host.on_files) for process in first]
+                self._send_orders(process, number)
+            self.report, *_ = [self._await_load(process, host.on_files) for process in first]
         for number, process in enumerate(first):
             self._put_to_work(process)
             threading.Thread(target=self._keep, args=(number, process), name="jitney-keep", daemon=True).start()
@@ -101,29 +100,19 @@ class Instances:
     def run(self, verb: str, stacks: Sequence[Stack], loop: asyncio.AbstractEventLoop) -> Ran:
         """Blocks. Raises an error that is the whole batch's. The code's calls to other models run on `loop`."""
         process = self._take_idle()
-        deadline, process.has_run = time.monotonic() + self._limit, True
+        deadline = process.deadline = time.monotonic() + self._limit
+        process.has_run = True
         try:
-            send(process.end, (verb, [(each.size, pack(each.tensors), each.envelope) for each in stacks]), deadline)
-            while (message := receive(process.end, deadline))[0] == "call":
+            send(process.end, (verb, [(each.size, pack(each.tensors), each.envelope) for each in stacks]))
+            while (message := receive(process.end))[0] == "call":
                 calling = asyncio.run_coroutine_threadsafe(self._call(deadline, *message[1:]), loop)
-                send(process.end, calling.result(deadline - time.monotonic()), deadline)
+                send(process.end, calling.result(deadline - time.monotonic()))
+            process.deadline = math.inf
             ran = [_outcome(reply) for reply in message[1]], float(message[2])
-        except TimeoutError:
-            process.kill()
-            log.error("handler stopped", extra={"model": self._source.name, "pid": process.pid, "limit": self._limit})
-            raise errors.RunStoppedError(
-                f"the model's code was stopped after {self._limit:g} s, the limit that --max-run-seconds sets"
-            ) from None
         except Exception as error:
-            if not isinstance(error, EOFError | OSError):
-                log.exception("a message between processes failed", extra={"model": self._source.name})
-            process.has_ended.wait(0.1)  # so that the log has its own status
-            process.kill()
-            raise errors.CodeError(
-                "the model's process died while it held this request; the log has the cause"
-            ) from None
+            raise self._lose(process, error) from None
         with self._changed:
-            if process in self._ready:
+            if process in self._ready and not process.is_overdue:
                 self._idle.append(process)
                 self._changed.notify_all()
         return ran
@@ -134,6 +123,21 @@ class Instances:
             self._is_closed = True
             self._changed.notify_all()
         background.start(self._see_out)
+
+    def _lose(self, process: Process, error: Exception) -> Exception:
+        """Whatever has gone wrong, what it sends next could be taken for another batch's answers."""
+        is_overdue, about = process.is_overdue or isinstance(error, TimeoutError), {"model": self._source.name}
+        if is_overdue:
+            log.error("handler stopped", extra=about | {"pid": process.pid, "limit": self._limit})
+        elif not isinstance(error, EOFError | OSError):
+            log.error("a message between processes failed", extra=about, exc_info=error)
+        process.has_ended.wait(0.1)  # so that the log has its own status
+        process.kill()
+        if is_overdue:
+            return errors.RunStoppedError(
+                f"the model's code was stopped after {self._limit:g} s, the limit that --max-run-seconds sets"
+            )
+        return errors.CodeError("the model's process died while it held this request; the log has the cause")
 
     def _see_out(self) -> None:
         deadline = time.monotonic() + CLOSING_SECONDS
@@ -154,32 +158,31 @@ class Instances:
             if self._is_closed:
                 raise errors.LoadError("the model was closed")
             try:
-                process = Process(self._source.name, self._source.version, self.threads)
+                process = Process(self._source.name, self._source.version, self.threads, self._limit)
             except OSError as error:
                 raise errors.LoadLaterError(f"cannot start a process for the model's code: {error}") from error
             self._processes.add(process)
             return process
 
-    def _load_deadline(self) -> float:
-        return time.monotonic() + max(self._limit, LEAST_LOAD_SECONDS)
-
-    def _send_orders(self, process: Process, number: int, deadline: float) -> None:
+    def _send_orders(self, process: Process, number: int) -> None:
+        process.deadline = time.monotonic() + max(self._limit, LEAST_LOAD_SECONDS)
         program, arguments, folders, sources = self._orders
         try:
-            send(process.end, (program, arguments, number, folders, sources), deadline)
+            send(process.end, (program, arguments, number, folders, sources))
         except OSError:
             process.kill()  # `_await_load` reports it
 
-    def _await_load(self, process: Process, deadline: float, on_files: Callable[[Collection[Path]], None]) -> Any:
-        code = self._source.code_file
+    def _await_load(self, process: Process, on_files: Callable[[Collection[Path]], None]) -> Any:
+        code = self._file
         try:
-            failure, read, report = receive(process.end, deadline)
-        except TimeoutError:
-            raise errors.LoadError(
-                f"{code} was stopped after loading for {max(self._limit, LEAST_LOAD_SECONDS):g} s; "
-                "check that its imports and set-up end, or raise --max-run-seconds"
-            ) from None
+            failure, read, report = receive(process.end)
+            process.deadline = math.inf
         except (EOFError, OSError):
+            if process.is_overdue:
+                raise errors.LoadError(
+                    f"{code} was stopped after loading for {max(self._limit, LEAST_LOAD_SECONDS):g} s; "
+                    "check that its imports and set-up end, or raise --max-run-seconds"
+                ) from None
             process.has_ended.wait(0.1)
             process.kill()
             cause = process.wait_for_last_words().cause
@@ -239,11 +242,11 @@ class Instances:
             with self._changed:
                 if self._changed.wait_for(lambda: self._is_closed, back_off.after(age_seconds)):
                     return None
-            process, deadline, age_seconds = None, self._load_deadline(), 0
+            process, age_seconds = None, 0
             try:
                 process = self._start()
-                self._send_orders(process, number, deadline)
-                self._await_load(process, deadline, lambda paths: None)
+                self._send_orders(process, number)
+                self._await_load(process, lambda paths: None)
                 return process
             except errors.LoadError as error:
                 if not self._is_closed:

@@ -4,7 +4,6 @@ It is MessagePack, and not a pickle like the family's other messages, so that no
 """
 
 import socket
-import time
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -15,6 +14,7 @@ Tensors = dict[str, NDArray[Any]]  # as in core.datatypes, which is slow to impo
 Packed = dict[str, tuple[str, tuple[int, ...], Any]]
 
 LENGTH_BYTES = 8
+USUAL_BYTES = 2**16
 _BFLOAT16 = "<V2"
 
 
@@ -67,29 +67,28 @@ def _dtype(spelling: str) -> Any:
     return ml_dtypes.bfloat16
 
 
-def send(end: socket.socket, message: Any, deadline: float | None = None) -> None:
+def send(end: socket.socket, message: Any) -> None:
     data = encode(message)
-    _wait_until(end, deadline)
     end.sendall(len(data).to_bytes(LENGTH_BYTES) + data)
 
 
-def receive(end: socket.socket, deadline: float | None = None) -> Any:
-    """Raises EOFError if the other side has gone, and TimeoutError at the deadline, which is by time.monotonic."""
-    length = int.from_bytes(_read(end, LENGTH_BYTES, deadline))
-    return msgspec.msgpack.decode(_read(end, length, deadline))
+def receive(end: socket.socket) -> Any:
+    """Raises EOFError if the other side has gone. The two take turns, so all that can be read is of one message."""
+    start = end.recv(USUAL_BYTES)
+    if len(start) < LENGTH_BYTES:
+        start = _filled(end, start, LENGTH_BYTES)
+    size = LENGTH_BYTES + int.from_bytes(start[:LENGTH_BYTES])
+    whole = start if len(start) == size else _filled(end, start, size)
+    return msgspec.msgpack.decode(memoryview(whole)[LENGTH_BYTES:])
 
 
-def _read(end: socket.socket, count: int, deadline: float | None) -> bytearray:
-    data = bytearray(count)
-    unfilled = memoryview(data)
+def _filled(end: socket.socket, start: bytes, size: int) -> Any:
+    # Unlike a bytearray's, its memory is not touched until it is filled, whatever size has been claimed.
+    data = np.empty(size, np.uint8).data
+    data[: len(start)] = start
+    unfilled = data[len(start) :]
     while unfilled:
-        _wait_until(end, deadline)
-        if not (filled := end.recv_into(unfilled)):
+        if not (count := end.recv_into(unfilled)):
             raise EOFError
-        unfilled = unfilled[filled:]
+        unfilled = unfilled[count:]
     return data
-
-
-def _wait_until(end: socket.socket, deadline: float | None) -> None:
-    if deadline is not None:
-        end.settimeout(min(max(deadline - time.monotonic(), 0.001), 1e8))

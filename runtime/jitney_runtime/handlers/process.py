@@ -1,5 +1,6 @@
 """One process of users' code, as the server holds it. Its methods block, so they are for threads."""
 
+import math
 import os
 import signal
 import socket
@@ -19,7 +20,8 @@ LAST_WORDS_SECONDS = 2
 class Process:
     """Unlike a `Child`, it needs no loop, and leads a process group, so that whatever it starts ends with it."""
 
-    def __init__(self, model: str, version: str, threads: int) -> None:
+    def __init__(self, model: str, version: str, threads: int, limit: float) -> None:
+        """No deadline will be nearer than `limit` when it is set."""
         self.end, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         (out, their_out), (err, their_err), (records, their_records) = os.pipe(), os.pipe(), os.pipe()
@@ -45,6 +47,8 @@ class Process:
                 os.close(descriptor)
         self.pid = self._process.pid
         self.has_run = False
+        self.deadline = math.inf  # of what it is doing, by time.monotonic
+        self.is_overdue = False  # and has been killed for that
         self.death: Death | None = None
         self.has_ended = threading.Event()
         self._model, self._started = model, time.monotonic()
@@ -52,6 +56,7 @@ class Process:
         self._relay = threading.Thread(target=relay_output, args=(streams, about), name="jitney-output", daemon=True)
         self._relay.start()
         threading.Thread(target=self._wait, name="jitney-wait", daemon=True).start()
+        threading.Thread(target=self._keep_time, args=(limit,), name="jitney-time", daemon=True).start()
 
     def ask_to_leave(self) -> None:
         """It ends its batch, and closes its program."""
@@ -66,6 +71,13 @@ class Process:
         self._relay.join(LAST_WORDS_SECONDS)
         assert self.death is not None
         return self.death
+
+    def _keep_time(self, limit: float) -> None:
+        """A timeout on the socket would cost each batch several more system calls."""
+        while not self.has_ended.wait(min(self.deadline - time.monotonic(), limit, threading.TIMEOUT_MAX)):
+            if time.monotonic() >= self.deadline:
+                self.is_overdue, self.deadline = True, math.inf
+                self.kill()
 
     def _wait(self) -> None:
         status = self._process.wait()

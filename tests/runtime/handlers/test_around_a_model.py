@@ -55,6 +55,8 @@ def server(request, tmp_path_factory):
     for name, methods in {"both": PRE + POST, "pre": PRE, "post": POST, "neither": "pass"}.items():
         save_handler(save(folder / name, plus(1)), methods)
     save_handler(save(folder / "integers", echo("INT8", "[N, L]")), PRE + POST)
+    whole = graph("(float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }")
+    save_handler(save(folder / "whole", whole), PRE + POST)
     columns = graph("(float[2, N] x, float by) => (float[2, N] y) { y = Mul(x, by) }")
     save_handler(save(folder / "columns", columns), PRE + POST)
     for name, methods in {"text-pre": TOKENS, "text-post": POST}.items():
@@ -98,6 +100,7 @@ def test_v2_serves_the_models_own_tensors(server, model):
 def test_rows_on_another_axis_and_an_input_with_none(server):
     rows = [{"x": [1, 2], "by": 10}, {"x": [3, 4], "by": 2}]
     assert [each["y"] for each in server.predict("columns", rows).predictions] == [[10, 20], [6, 8]]
+    assert server.predict("whole", [{"x": [[1, 2], [3, 4]]}]).predictions[0]["y"] == [[7, 10], [15, 22]]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from jitney_runtime.handlers import instances
 from jitney_runtime.repository.catalog import Catalog
 from tests.support.docs import blocks, curl_lines, run_curl
 from tests.support.engines import answer_of, loaded
-from tests.support.family import has_ended
+from tests.support.family import has_ended, members
 from tests.support.graphs import plus, save
 from tests.support.handlers import handler_processes, save_handler
 from tests.support.peers import stand_in_hub, stand_in_store
@@ -228,6 +228,19 @@ def test_inspect_and_bench_follow_the_flag(tmp_path):
     assert "with --input" in run_jitney("bench", folder, "--allow-code").stderr
     done = run_jitney(*bench, "--allow-code")
     assert (done.returncode, "rows for :predict" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.slow
+def test_handlers_end_and_return_with_the_process_that_holds_them(tmp_path):
+    save_handler(save(tmp_path / "apart", plus(1), {"isolate": True}), POST)
+    save_handler(tmp_path / "code", ECHO)
+    with serving(tmp_path, "--allow-code", "--workers", 1) as server:
+        for role, ending in (("isolated", "apart"), ("engine", None)):
+            held = handler_processes(server, ending)
+            members(server, role)[0].kill()
+            wait_for(lambda held=held: held and all(map(has_ended, held)))
+            wait_for(lambda: {server.predict(each, [[0, 0, 0, 0]]).status for each in ("apart", "code")} == {200})
+            assert server.predict("apart", [[0, 0, 0, 0]]).predictions == ["handled"]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 from tests.support.family import has_ended
 from tests.support.graphs import plus, save
 from tests.support.handlers import SERVERS, handler_processes, save_handler, together
-from tests.support.servers import serving, wait_for
+from tests.support.servers import body_of, serving, wait_for
 
 # Each row says what to do, so that one process serves every test.
 OBEDIENT = """
@@ -104,6 +104,7 @@ def test_bad_requests(server, body, content_type, words, status):
 
 def test_it_takes_no_tensors_and_still_has_metadata(server):
     assert server.post("m", {"inputs": []}).refuses(":predict")
+    assert server.post("m", body_of({"x": np.zeros(1, "f4")})).refuses(":predict")
     assert server.get("/v2/models/m").json()["inputs"] == []
     config = server.get("/v2/models/two/config").json()
     assert (config["instance_group"][0]["count"], "dynamic_batching" in config) == (2, True)
@@ -210,6 +211,24 @@ def test_whatever_it_prints_becomes_json_lines(server):
     assert sum(len(line) for line in lines if set(line) == {"x"}) == 300_000
     assert all(line.startswith("{") for line in server.stderr.splitlines())
     assert "from C" not in server.stdout
+
+
+def test_callers_that_hang_up_cost_the_others_nothing(server):
+    body = b'{"instances": [{"do": "time.sleep(0.002) or %03d"}]}'
+    head = b"POST /v1/models/m:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body % 0)
+    connections = {number: server.connect() for number in range(100, 200)}
+    for number, connection in connections.items():
+        connection.send(head + body % number)
+    for number in random.Random(0).sample(sorted(connections), 40):
+        connections.pop(number).close()
+    for number, connection in connections.items():
+        assert connection.receive().predictions == [number]
+        connection.close()
+
+
+def test_a_large_row_and_answer_cross_whole(server):
+    row = "".join(map(str, range(600_000)))
+    assert server.predict("m", [row, 1]).predictions == [row, 1]
 
 
 def test_nothing_outlives_a_killed_server(server):
