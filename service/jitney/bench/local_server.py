@@ -42,7 +42,7 @@ def serving(
 ) -> Iterator[Endpoint]:
     """`jitney serve` on a free loopback port, once it is ready. Its other settings come from the environment.
 
-    Its log goes when it does, so `say` is told the first error there.
+    Its log goes when it does, so `say` is told the last error there that has a traceback.
     """
     command = [*JITNEY, "serve", "--host", "127.0.0.1", "--port", "0", "--drain-seconds", "0", *flags, "--", model]
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(NOT_INHERITED)}
@@ -64,8 +64,8 @@ def serving(
                 server.wait(STOP_SECONDS)
             server.kill()
             server.wait()
-            if say and (first := _first_error(_text_of(log))):
-                say(f"The first error in the model's log: {first}")
+            if say and (last := _last_error(_text_of(log))):
+                say(f"The last error in the model's log: {last}")
 
 
 def _ending_with_us() -> Callable[[], None] | None:
@@ -87,9 +87,9 @@ def _text_of(log: IO[bytes]) -> str:
     return os.pread(log.fileno(), min(os.fstat(log.fileno()).st_size, MOST_LOG_BYTES), 0).decode(errors="replace")
 
 
-def _first_error(log: str) -> str | None:
-    for record in _records(log):
-        if record.get("level") == "error" and record.get("message") != "model unavailable":
+def _last_error(log: str) -> str | None:
+    for record in reversed([*_records(log)]):
+        if record.get("level") == "error" and "traceback" in record:
             return "\n".join(str(record[key]) for key in ("message", "error", "traceback") if key in record)
     return None
 

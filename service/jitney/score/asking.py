@@ -16,7 +16,7 @@ PIECES = 8
 
 Answer = msgspec.Raw | Bad
 # It counts from the start of a request of one row.
-_PLACE = re.compile(r"^(item|row|instance) 0( \(line \d+\))?[:,] ")
+_PLACE = re.compile(r"^(item|row|instance|picture) 0( \(line \d+\))?(?:([:,] )| )")
 
 
 class Suspect(Bad):
@@ -71,13 +71,17 @@ class Asker:
         if reply.status == 200 and len(found := predictions_in(reply)) == len(rows):
             return [*found]
         if len(rows) == 1:
-            error = _PLACE.sub("", reply.error) if reply.status != 200 else f"the model gave {len(found)} answers"
+            error = _without_place(reply.error) if reply.status != 200 else f"the model gave {len(found)} answers"
             return [Suspect(error) if reply.status == 500 else Bad(error)]
         size = -(-len(rows) // (2 if reply.status == 413 else PIECES))
         answers = [each for piece in _cut(rows, size) for each in self._answers(piece)]
         if reply.status == 413 and not any(isinstance(each, Bad) for each in answers):
             self.most_rows = min(self.most_rows, size)
         return answers
+
+
+def _without_place(error: str) -> str:
+    return _PLACE.sub(lambda match: "" if match[3] else f"the {match[1].replace('item', 'row')} ", error)
 
 
 def _cut(rows: list[Any], size: int) -> Iterator[list[Any]]:

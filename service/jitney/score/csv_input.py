@@ -24,6 +24,7 @@ _is_json_number = re.compile(r"-?(0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?
 # 1,234 could be a thousand, so it tells nothing.
 _is_surely_a_fraction = re.compile(r"[-+]?(?![1-9][0-9]{0,2}[.,][0-9]{3}$)[0-9]++([.,])[0-9]++").fullmatch
 ROWS_THAT_TELL = 1000
+PIECE_CELLS = 8192  # that stay in the processor's cache
 
 
 class CsvInput(Input):
@@ -124,12 +125,11 @@ class CsvInput(Input):
         if form.kind != "table":
             yield from super().bodies(rows, form)
             return
-        columns = self._columns(rows, form.columns)
         if rows and 2 * self._misses <= self._tries + 8:
             self._tries += 1
-            yield self._as_json(form.columns, columns)
+            yield self._as_json(form.columns, rows)
             self._misses += 1
-        yield self._as_csv(form.columns, columns, "; header=present" if rows else "")
+        yield self._as_csv(form.columns, self._columns(rows, form.columns), "; header=present" if rows else "")
 
     def _as_csv(self, names: list[str], columns: Sequence[Sequence[str]], options: str) -> Body:
         """Its separator tells the server the whole file's decimal mark, which a few rows may not show."""
@@ -140,10 +140,13 @@ class CsvInput(Input):
         writer.writerows([names, *zip(*columns, strict=True)])
         return Body(text.getvalue().encode(), content_type=f"text/csv{options}")
 
-    def _as_json(self, names: list[str], columns: Sequence[Sequence[str]]) -> Body:
+    def _as_json(self, names: list[str], rows: list[Any]) -> Body:
         """It guesses which columns hold numbers. The server refuses a number for a text, and a text for a number."""
-        data = "],[".join(map(",".join, zip(*map(self._json_cells, columns), strict=True)))
-        return Body(b'{"dataframe_split":{"columns":%b,"data":[[%b]]}}' % (encode(names), data.encode()))
+        pieces, step = [], max(PIECE_CELLS // self._opening.width, 32)
+        for start in range(0, len(rows), step):
+            columns = map(self._json_cells, self._columns(rows[start : start + step], names))
+            pieces.append("],[".join(map(",".join, zip(*columns, strict=True))).encode())
+        return Body(b'{"dataframe_split":{"columns":%b,"data":[[%b]]}}' % (encode(names), b"],[".join(pieces)))
 
     def _json_cells(self, cells: Sequence[str]) -> Sequence[str]:
         mark = "," if self._has_decimal_commas else "."

@@ -11,6 +11,7 @@ from jitney.score.rows import Bad, Form, Input, encode
 from jitney_runtime.core.errors import JitneyError, quote, quote_all
 
 MOST_CHOICES = 256
+SAMPLED_BLOCKS = 16
 # Two other columns, such as an id and a text, would pass for a pair and get a wrong answer.
 PAIRS = [["text", "text_pair"], ["query", "text"], ["query", "document"], ["query", "passage"]]
 _NO_TABLE = "takes no table"
@@ -21,10 +22,12 @@ def find_form(client: Client, source: Input, keep: Sequence[str]) -> Form:
         return Form("value", source.columns)
     if source.is_table and source.columns and (form := _table_form(client, source, keep)):
         return form
-    for row in _samples(source, keep):
-        for rivals in _row_forms(source, row, keep):
-            if form := _only_accepted(client, source, rivals, [row]):
-                return form
+    # Records get every chance first, or one with a misspelt key would pass for a lone value and set the form.
+    for forms_for in (_as_records, _as_values):
+        for row in _samples(source, keep):
+            for rivals in forms_for(source, row, keep):
+                if form := _only_accepted(client, source, rivals, [row]):
+                    return form
     # Each row will say what is wrong with it.
     if isinstance(source, JsonLines):
         return Form("whole", list(keep))
@@ -66,15 +69,17 @@ def _only_accepted(client: Client, source: Input, rivals: list[Form], rows: list
     return accepted[0] if accepted else None
 
 
-def _row_forms(source: Input, row: Any, keep: Sequence[str]) -> Iterator[list[Form]]:
+def _as_records(source: Input, row: Any, keep: Sequence[str]) -> Iterator[list[Form]]:
     """In order of trial. Nothing favours one form in a list over another."""
-    columns = source.columns_of(row)
-    choices = _choices(columns, keep)
-    for rivals in choices:
+    for rivals in _choices(source.columns_of(row), keep):
         if isinstance(source, JsonLines):
             yield [Form("whole", [name for name in keep if name not in names]) for names in rivals]
         else:
             yield [Form("record", names) for names in rivals if names]
+
+
+def _as_values(source: Input, row: Any, keep: Sequence[str]) -> Iterator[list[Form]]:
+    columns = source.columns_of(row)
     by_lower_case = {name.lower(): name for name in columns}
     for names in [*PAIRS, ["text"]]:
         if set(names) <= by_lower_case.keys():
@@ -99,11 +104,11 @@ def _choices(columns: list[str], keep: Sequence[str]) -> list[list[list[str]]]:
 def _samples(source: Input, keep: Sequence[str]) -> Iterator[Any]:
     """Ever further apart, and then the last, since the first rows may all be bad."""
     passed, wanted, last = 0, 0, []
-    for rows, _ in source.blocks():
+    for rows, _ in islice(source.blocks(), SAMPLED_BLOCKS):
         while wanted < passed + len(rows):
             row = rows[wanted - passed]
             if type(row) is not Bad and set(keep) <= set(source.columns_of(row)):
                 yield row
-            wanted += 1 + wanted // 8
+            wanted += 1 + wanted // 2
         passed, last = passed + len(rows), rows[-1:]
     yield from (row for row in last if type(row) is not Bad)

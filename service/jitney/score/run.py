@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -59,10 +59,16 @@ def _score(job: Job, work: Unfinished, state: State | None, progress: Progress) 
     keep = _names_in_output([*source.own_kept, *job.keep])
     for note in source.notes:
         progress.say(note)
+
+    def on_log_error(text: str) -> None:
+        # In a run that went well, it came from asking how the model takes its rows.
+        if not (state and state.result and not state.done.bad_rows):
+            progress.say(text)
+
     # The input is read for its fingerprint while the model loads.
     with ThreadPoolExecutor(1) as pool:
         fingerprint = pool.submit(source.fingerprint)
-        with _connected(job, progress) as client:
+        with _connected(job, progress, on_log_error) as client:
             facts = {"the input": fingerprint.result(), "--keep": job.keep} | _facts_of_model(job, client)
             if state:
                 _check_resumable(state, facts, client, work)
@@ -100,14 +106,14 @@ def _complete(
 
 
 @contextmanager
-def _connected(job: Job, progress: Progress) -> Iterator[Client]:
+def _connected(job: Job, progress: Progress, on_log_error: Callable[[str], None]) -> Iterator[Client]:
     if is_url(job.target):
         with closing(Client(Endpoint.parse(job.target, job.api_key), progress.say)) as client:
             yield client
         return
     progress.say(f"Loading {job.target}")
     # The key keeps the machine's other users out.
-    server = local_server.serving(job.target, job.flags, secrets.token_hex(16), progress.say)
+    server = local_server.serving(job.target, job.flags, secrets.token_hex(16), on_log_error)
     with server as endpoint, closing(Client(endpoint, progress.say)) as client:
         yield client
 

@@ -229,3 +229,13 @@ def test_no_block_boundary_changes_a_csv(tmp_path, monkeypatch, seed):
     source = csv_input.CsvInput(path, [])
     found = [row for block, _ in source.blocks() for row in zip(*(source.kept(block, n) for n in "pq"), strict=True)]
     assert found == list(map(tuple, rows))
+
+
+def test_a_misspelt_key_in_the_first_rows_is_their_own_error(score):
+    rows = score("plus1", '{"y": [1, 2]}\n' * 40 + '{"x": [1, 2]}\n', kind=".jsonl")
+    assert predictions(rows) == [None] * 40 + [[2, 3]]
+
+
+def test_an_error_does_not_count_rows_from_a_requests_start(score):
+    rows = score("embed", "a\n" + "taxi " * 9000, kind=".txt")
+    assert rows[1]["error"].startswith("the row has 9002 tokens")
