@@ -165,6 +165,8 @@ def _write_outcomes(root):
             "undeclared output": lambda: [reply(y=x, other=x)],
             "other type": lambda: [reply(y=x.astype(np.int64))],
             "other shape": lambda: [reply(y=np.arange(3, dtype=np.float32))],
+            "no rows": lambda: [reply(y=x[:0], text=np.empty((1, 0), object))],
+            "no axes": lambda: [reply(y=np.array(5, np.float32), text=np.array("a", object))],
             "transposed": lambda: [reply(y=np.arange(6, dtype=np.float32).reshape(2, 3).T)],
             "reshaped": lambda: [reply(scalar=x.sum(axis=1))],
             "objects": lambda: [reply(text=np.array([["é", b"b", 1.5, None, ""]], dtype=object))],

@@ -165,6 +165,8 @@ ANSWERS = {
     "undeclared output": {"y": ROW},
     "other type": {"y": ROW.astype(np.int64)},
     "other shape": {"y": np.arange(3, dtype=np.float32)},
+    "no rows": {"y": ROW[:0], "text": texts([])},
+    "no axes": {"y": np.array(5, np.float32), "text": np.array(b"a", object)},
     "transposed": {"y": np.array([[0, 3], [1, 4], [2, 5]], np.float32)},
     "reshaped": {"scalar": np.array([[3]], np.float32)},
     "objects": {"text": texts(["é".encode(), b"b", b"1.5", b"None", b""])},

@@ -280,3 +280,25 @@ def test_each_instance_is_finalized_at_an_unload_and_at_the_end(tmp_path):
         server.process.terminate()
         assert server.process.wait(30) == 0
     assert ended() == ["first_0_0", "first_0_1", "second_0_0"]
+
+
+def test_a_model_outlives_a_crash_and_follows_its_files_however_they_were_saved(tmp_path):
+    methods = """
+    def execute(self, requests):
+        from handler import FACTOR
+
+        if get(requests[0], "x").size == 1:
+            os._exit(3)
+        return [reply(y=FACTOR * get(request, "x")) for request in requests]
+    """
+    folder = write_model(tmp_path / "m", None, methods)
+    ragged = X.replace("dims", "allow_ragged_batch: true dims")
+    (folder / "config.pbtxt").write_text(f"{ragged}\n{Y}\n")  # it names no backend
+    (folder / "1" / "handler.py").write_text("FACTOR = 2\n")  # here, only a module like any other
+    for path in (folder / "config.pbtxt", folder / "1" / "model.py"):
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    with serving(folder, "--allow-code", "--watch") as server:
+        assert post(server, "m", ROW[0, :1]).status == 500
+        assert post(server, "m", ROW[0]).outputs["y"].tolist() == [2, 4]
+        (folder / "1" / "handler.py").write_text("FACTOR = 30\n")
+        wait_for(lambda: post(server, "m", ROW[0]).outputs["y"].tolist() == [30, 60])
