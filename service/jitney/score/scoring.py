@@ -15,7 +15,7 @@ from jitney.score.client import Client
 from jitney.score.progress import Progress
 from jitney.score.rows import Bad, Input, encode
 from jitney.score.unfinished import Done, State, Unfinished
-from jitney.score.witness import Witness
+from jitney.score.witness import ModelChangedError, Witness, WitnessError
 
 IN_FLIGHT = 8
 # A request grows until its reply takes this long, which fills batches and keeps well within a server's queue.
@@ -46,7 +46,7 @@ class Scoring:
         self._saving: Future[None] | None = None
         self._in_flight: deque[_Chunk] = deque()
         self._pool = ThreadPoolExecutor(IN_FLIGHT + 1)
-        self._witnesses_wanted = 0 if state.witnesses else witness.MOST_ROWS
+        self._busy_tolerance = witness.STRICT
         keys = b"".join(encode(name).replace(b"%", b"%%") + b":%b," for name in keep.values())
         self._good_line, self._bad_line = (b'{%b"%b":%%b}\n' % (keys, key) for key in (b"prediction", b"error"))
 
@@ -59,9 +59,8 @@ class Scoring:
                 self._in_flight.append(_Chunk(rows, expected_rows, self._pool.submit(self._answers, rows)))
             while self._in_flight:
                 on_lines(self._write_next())
-            if self._saving:
-                self._saving.result()
-            self._save(self._done)
+            self._end_saving()
+            self._save(self._done, witness.STRICT)
         except BaseException:
             self._client.close()
             raise
@@ -92,19 +91,35 @@ class Scoring:
         rows, expected_rows, future = self._in_flight.popleft()
         answers = future.result()
         if Suspect in set(map(type, answers)):
-            wait([each.answers for each in self._in_flight])
+            self._wait_until_alone()
             pairs = zip(rows, answers, strict=True)
             answers = [self._asker.alone(row) if type(answer) is Suspect else answer for row, answer in pairs]
-        if self._witnesses_wanted:
+            for each in self._state.witnesses[:1]:
+                each.check(self._client)  # or the model fails on every row, and none is to blame
+        if not self._state.witnesses:
             self._find_witnesses(rows, answers)
         lines = self._append(rows, answers)
         self._progress.show(self._done, expected_rows)
         if self._saving and self._saving.done():
-            self._saving.result()
-            self._saving, self._saved_at = None, time.monotonic()
+            self._end_saving()
         if not self._saving and (time.monotonic() - self._saved_at > SAVE_SECONDS or not self._state.done.rows):
-            self._saving = self._pool.submit(self._save, self._done)
+            self._saving = self._pool.submit(self._save, self._done, self._busy_tolerance)
         return lines
+
+    def _wait_until_alone(self) -> None:
+        wait([each.answers for each in self._in_flight])
+
+    def _end_saving(self) -> None:
+        try:
+            if self._saving:
+                self._saving.result()
+        except WitnessError as error:
+            # The rows in flight may have moved its answer, or crashed the model.
+            self._wait_until_alone()
+            self._save(self._done, witness.STRICT)
+            if isinstance(error, ModelChangedError):
+                self._busy_tolerance = witness.LOOSE
+        self._saving, self._saved_at = None, time.monotonic()
 
     def _append(self, rows: list[Any], answers: list[Answer]) -> bytes:
         kept = [map(encode, self._source.kept(rows, name)) for name in self._keep]
@@ -128,22 +143,23 @@ class Scoring:
     def _find_witnesses(self, rows: list[Any], answers: list[Answer]) -> None:
         """Among the first rows that have answers."""
         good = [row for row, answer in zip(rows, answers, strict=True) if not isinstance(answer, Bad)]
+        if good:
+            self._wait_until_alone()
         found: list[Witness] = []
         started = time.monotonic()
-        for row in good[: self._witnesses_wanted]:
+        for row in good[: witness.MOST_ROWS]:
             body, reply = self._asker.ask([row])
             if body and reply.status == 200:
                 found.append(Witness.of(self._client, body, reply.body))
             is_large = sum(len(each.request) + len(each.reply) for each in found) > witness.MOST_BYTES
             if found and (is_large or time.monotonic() - started > 0.1):
                 break
-        if found:
-            self._state.witnesses, self._witnesses_wanted = found, 0
+        self._state.witnesses = found
 
-    def _save(self, done: Done) -> None:
+    def _save(self, done: Done, tolerance: float) -> None:
         """Rows count only once the input and the model are seen to be those that the run began with."""
         self._source.check_unchanged()
         for each in self._state.witnesses[: 1 + (done.rows - self._state.done.rows) // ROWS_A_WITNESS]:
-            each.check(self._client)
+            each.check(self._client, tolerance)
         self._work.save(msgspec.structs.replace(self._state, done=done))
         self._state.done = done

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -13,8 +14,9 @@ from jitney_runtime.core.errors import JitneyError
 
 MOST_ROWS = 8
 MOST_BYTES = 2**23
-# Of the largest number nearby. A row's batch moves its answer by less.
-TOLERANCE = 1e-3
+# Shares of the largest number nearby. In FP16 or INT8, the rest of a batch may move an answer by more than STRICT.
+STRICT, LOOSE = 1e-3, 0.15
+TRIES = 4
 
 
 class Witness(msgspec.Struct):
@@ -30,18 +32,24 @@ class Witness(msgspec.Struct):
     @classmethod
     def of(cls, client: Client, body: Body, reply: bytes) -> "Witness":
         again = client.predict(body)
-        is_steady = again.status == 200 and _are_close(*map(msgspec.json.decode, (reply, again.body)))
+        is_steady = again.status == 200 and _are_close(reply, again.body, STRICT)
         return cls(body.data, body.headers["Content-Type"], reply, is_steady)
 
-    def check(self, client: Client) -> None:
-        # A crash that some row caused may have caught the first tries.
-        for _ in range(5):
-            if (reply := client.predict(self.body)).status != 500:
-                break
-            client.wait_until_ready()
-        if reply.status != 200:
-            raise JitneyError(f"the model now fails on a row that it answered before: {reply.error}")
-        if self.is_steady and not _are_close(*map(msgspec.json.decode, (self.reply, reply.body))):
+    def check(self, client: Client, tolerance: float = STRICT) -> None:
+        answers = []
+        for _ in range(TRIES):
+            reply = client.predict(self.body)
+            if reply.status != 200:
+                client.wait_until_ready()  # a crash that some other row caused may have caught it
+            elif not self.is_steady or _are_close(self.reply, reply.body, tolerance):
+                return
+            else:
+                answers.append(reply.body)
+        if not answers:
+            raise WitnessError(f"the model now fails on a row that it answered before: {reply.error}")
+        # Answers that differ among themselves come from batches shared with other callers.
+        is_noise = not all(_are_close(answers[0], each, STRICT) for each in answers)
+        if not (is_noise and all(_are_close(self.reply, each, LOOSE) for each in answers)):
             raise ModelChangedError("the model has changed: a row now gets another answer")
 
     def headings(self, client: Client) -> list[str]:
@@ -52,16 +60,23 @@ class Witness(msgspec.Struct):
         return next(csv.reader(io.StringIO(reply.body.decode(), newline="")), [])
 
 
-class ModelChangedError(JitneyError):
+class WitnessError(JitneyError):
+    """A witness did not get its answer."""
+
+
+class ModelChangedError(WitnessError):
     """Its answers are no longer those of the rows that are done."""
 
 
-def _are_close(first: Any, second: Any, scale: float = 0) -> bool:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_are_close(first[key], second[key]) for key in first)
-    if isinstance(first, list) and isinstance(second, list):
-        scale = max((abs(each) for each in first if isinstance(each, float)), default=0)
-        return len(first) == len(second) and all(_are_close(*pair, scale) for pair in zip(first, second, strict=True))
-    if isinstance(first, float) and isinstance(second, float):
-        return math.isclose(first, second, rel_tol=TOLERANCE, abs_tol=max(TOLERANCE * scale, 1e-6))
-    return bool(first == second)
+def _are_close(first_reply: bytes, second_reply: bytes, tolerance: float) -> bool:
+    def match(first: Any, second: Any, scale: float = 0) -> bool:
+        if isinstance(first, dict) and isinstance(second, dict):
+            return first.keys() == second.keys() and all(match(first[key], second[key]) for key in first)
+        if isinstance(first, list) and isinstance(second, list):
+            scale = max((abs(each) for each in first if isinstance(each, float)), default=0)
+            return len(first) == len(second) and all(map(match, first, second, repeat(scale)))
+        if isinstance(first, float) and isinstance(second, float):
+            return math.isclose(first, second, rel_tol=tolerance, abs_tol=max(tolerance * scale, 1e-6))
+        return bool(first == second)
+
+    return first_reply == second_reply or match(msgspec.json.decode(first_reply), msgspec.json.decode(second_reply))

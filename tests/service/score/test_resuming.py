@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from jitney.score import client, scoring
+from jitney.score import client, scoring, witness
 from jitney_runtime.core.errors import JitneyError
 from tests.support.scoring import FORMATS, forked, predict, read, write_lines
 from tests.support.servers import wait_for
@@ -207,3 +207,17 @@ def test_a_wrong_url_says_so(scorer, source, output, tmp_path):
         with pytest.raises(JitneyError, match=words):
             predict(scorer.url + path, source, output)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_an_answer_that_only_its_batch_moved_is_no_new_model(proxy, source, output):
+    """As in INT8. The first row is answered otherwise for as long as it takes one check to give up."""
+    moved, this_request = [], threading.local()
+
+    def fault(body):
+        is_witness = body == b'{"instances":[{"x":[0, 0]}]}' and saved_rows(output)
+        this_request.is_moved = is_witness and len(moved) < witness.TRIES and not moved.append(body)
+
+    proxy.fault = fault
+    proxy.rename = lambda path: path.replace("us1", "us2") if getattr(this_request, "is_moved", False) else path
+    predict(f"{proxy.url}/v2/models/plus1", source, output, "id")
+    assert (len(moved), found(output)) == (witness.TRIES, EXPECTED)
