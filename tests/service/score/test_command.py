@@ -123,7 +123,7 @@ def test_keys_and_versions(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("kind", "to"), [(".csv", ".parquet"), (".jsonl", ".csv")])
 def test_memory_is_flat(scorer, tmp_path, kind, to):
     def peak_mb(count):
-        line = "{0},{0},1\n" if kind == ".csv" else '{{"id":{0},"x":[{0},1]}}\n'
+        line = "r{0:0500},{0},1\n" if kind == ".csv" else '{{"id":"r{0:0500}","x":[{0},1]}}\n'
         with (source := tmp_path / f"{count}{kind}").open("w") as file:
             file.write("id,a,b\n" if kind == ".csv" else "")
             file.writelines(map(line.format, range(count)))
@@ -135,4 +135,4 @@ def test_memory_is_flat(scorer, tmp_path, kind, to):
         assert process.returncode == 0
         return peak / 1e6
 
-    assert peak_mb(2_000_000) - peak_mb(500_000) < 25
+    assert peak_mb(300_000) - peak_mb(100_000) < 40  # the further ids alone take 100 MB
