@@ -24,7 +24,7 @@ from benchmarks.results import Figure, Result, ratio
 from benchmarks.servers import HOST, JITNEY, Server, ServerError, free_port
 from benchmarks.workloads import REQUEST_COUNT, Workload
 from jitney.bench.endpoint import Body
-from jitney.protocols.predict import PredictDecoder
+from jitney.protocols.predicting.predict import PredictDecoder
 from jitney.settings import Settings
 from jitney_runtime.config.options import Options
 from jitney_runtime.core.datatypes import Array

@@ -15,15 +15,15 @@ import atheris
 import numpy as np
 import onnx
 
-from jitney.protocols import compression, media
-from jitney.protocols.embeddings import EmbeddingsDecoder
-from jitney.protocols.forms import FormsDecoder
-from jitney.protocols.grpc_infer import GrpcDecoder
-from jitney.protocols.invocations import InvocationsDecoder
-from jitney.protocols.oip import OipDecoder
-from jitney.protocols.oip_request import JSON_LENGTH
-from jitney.protocols.rerank import RerankDecoder
+from jitney.protocols.bodies import compression, media
+from jitney.protocols.open_inference.grpc_infer import GrpcDecoder
+from jitney.protocols.open_inference.oip import OipDecoder
+from jitney.protocols.open_inference.oip_request import JSON_LENGTH
+from jitney.protocols.predicting.forms import FormsDecoder
+from jitney.protocols.predicting.invocations import InvocationsDecoder
 from jitney.protocols.templates import learn_request
+from jitney.protocols.text_apis.embeddings import EmbeddingsDecoder
+from jitney.protocols.text_apis.rerank import RerankDecoder
 from jitney.protocols.wire import QUERY
 from jitney.serving.failures import classify
 from jitney.settings import Settings

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from jitney.protocols import tei
-from jitney.protocols.cohere import CohereDecoder
+from jitney.protocols.text_apis import tei
+from jitney.protocols.text_apis.cohere import CohereDecoder
 from tests.support import graphs
 from tests.support.csv_models import PEOPLE, with_table
 from tests.support.span_models import save_answerer, save_tagger

@@ -39,7 +39,7 @@ def build_and_run():
 
 
 def run_module():
-    from jitney.protocols import json_floats
+    from jitney.protocols.json_text import json_floats
 
     assert "jitney.protocols.templates" not in sys.modules  # it takes its function from the library when imported
     json_floats.LIBRARY = ctypes.CDLL(os.environ[LIBRARY])

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from jitney.bench.endpoint import Body
-from jitney.protocols.json_tensors import read_values
+from jitney.protocols.json_text.json_tensors import read_values
 from jitney_runtime.core.binary_tensors import write_bytes
 from jitney_runtime.core.datatypes import BY_NAME
 from jitney_runtime.core.errors import JitneyError, quote, suggest

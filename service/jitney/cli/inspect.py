@@ -11,7 +11,7 @@ import typer
 
 from jitney.cli.describe import as_json, print_models
 from jitney.cli.options import Models, read_settings, with_flags
-from jitney.protocols.oip import example_request
+from jitney.protocols.open_inference.oip import example_request
 from jitney.server.models import open_keeper
 from jitney.settings import Settings
 from jitney_runtime.core.description import Description

@@ -7,7 +7,7 @@ from pathlib import Path
 from jitney.convert import ConvertError
 from jitney.convert.exporting import EXPORTERS
 from jitney.convert.origins import check_example
-from jitney.protocols.csv_tables import read_cells
+from jitney.protocols.tabular.csv_tables import read_cells
 from jitney_runtime.core.errors import InvalidRequestError
 from jitney_runtime.sources.foreign import Foreign
 

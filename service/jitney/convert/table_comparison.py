@@ -11,7 +11,7 @@ import numpy as np
 
 from jitney.convert import ConvertError
 from jitney.convert.comparison import TOLERANCE, Comparison, refusal
-from jitney.protocols.predict import PredictDecoder
+from jitney.protocols.predicting.predict import PredictDecoder
 from jitney.settings import Settings
 from jitney_runtime.core.datatypes import Array
 from jitney_runtime.core.engine import Engine, infer

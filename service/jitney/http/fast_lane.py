@@ -14,9 +14,9 @@ from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from jitney.http.connection import PIECE_BYTES, Connection
-from jitney.protocols import media
-from jitney.protocols.forms import FormsDecoder
-from jitney.protocols.oip import OipDecoder
+from jitney.protocols.bodies import media
+from jitney.protocols.open_inference.oip import OipDecoder
+from jitney.protocols.predicting.forms import FormsDecoder
 from jitney.protocols.wire import Headers, Reply, WireFormat
 from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import SMALL_BYTES, Call, Route, Target, given_id

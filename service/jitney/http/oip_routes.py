@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import serve_call
-from jitney.protocols import metadata
-from jitney.protocols.oip import OipDecoder
+from jitney.protocols.open_inference import metadata
+from jitney.protocols.open_inference.oip import OipDecoder
 from jitney.serving import management
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import JitneyError

@@ -7,14 +7,14 @@ import msgspec
 from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel
 
-from jitney.protocols.cohere import CohereRequest
-from jitney.protocols.embeddings import EmbeddingsRequest
-from jitney.protocols.metadata import IndexRequest
-from jitney.protocols.oip import example_request
-from jitney.protocols.oip_request import InferRequest
-from jitney.protocols.predict import PredictRequest
-from jitney.protocols.rerank import RerankRequest
-from jitney.protocols.tei import ClassifyRequest, EmbedRequest, TokenizeRequest
+from jitney.protocols.open_inference.metadata import IndexRequest
+from jitney.protocols.open_inference.oip import example_request
+from jitney.protocols.open_inference.oip_request import InferRequest
+from jitney.protocols.predicting.predict import PredictRequest
+from jitney.protocols.text_apis.cohere import CohereRequest
+from jitney.protocols.text_apis.embeddings import EmbeddingsRequest
+from jitney.protocols.text_apis.rerank import RerankRequest
+from jitney.protocols.text_apis.tei import ClassifyRequest, EmbedRequest, TokenizeRequest
 from jitney.serving.service import Service
 
 MAX_EXAMPLE_VALUES = 4096

@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect
 
 from jitney.http import openapi
 from jitney.http.connection import refusal_of
-from jitney.protocols.json_body import read_envelope
-from jitney.protocols.metadata import IndexEntry, IndexRequest, LoadRequest
+from jitney.protocols.json_text.json_body import read_envelope
+from jitney.protocols.open_inference.metadata import IndexEntry, IndexRequest, LoadRequest
 from jitney.serving import management
 from jitney.serving.call import count_refusal
 from jitney.serving.service import Service

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import headers_of, serve_call, serve_route
-from jitney.protocols.forms import FormsDecoder
+from jitney.protocols.predicting.forms import FormsDecoder
 from jitney.serving import management
 from jitney.serving.invoking import invocation_route
 from jitney.serving.service import Service

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 
 from jitney.http import openapi
 from jitney.http.calls import serve_call
-from jitney.protocols.cohere import CohereDecoder, CohereV2Decoder
-from jitney.protocols.embeddings import EmbeddingsDecoder
-from jitney.protocols.rerank import RerankDecoder
-from jitney.protocols.tei import AnyTaskDecoder, ClassifyDecoder, EmbedDecoder, TokenizeDecoder
-from jitney.protocols.tei_info import Info, info_of
+from jitney.protocols.text_apis.cohere import CohereDecoder, CohereV2Decoder
+from jitney.protocols.text_apis.embeddings import EmbeddingsDecoder
+from jitney.protocols.text_apis.rerank import RerankDecoder
+from jitney.protocols.text_apis.tei import AnyTaskDecoder, ClassifyDecoder, EmbedDecoder, TokenizeDecoder
+from jitney.protocols.text_apis.tei_info import Info, info_of
 from jitney.protocols.wire import WireFormat
 from jitney.serving.naming import model_for
 from jitney.serving.service import Service

@@ -17,9 +17,9 @@ import numpy as np
 import orjson
 from msgspec.structs import replace
 
-from jitney.protocols.items import JsonExchange
-from jitney.protocols.json_floats import LIBRARY
-from jitney.protocols.table_templates import ListTemplate
+from jitney.protocols.json_text.json_floats import LIBRARY
+from jitney.protocols.predicting.items import JsonExchange
+from jitney.protocols.tabular.table_templates import ListTemplate
 from jitney.protocols.wire import Decoded, Reply
 from jitney_runtime.core.datatypes import Array, Tensors
 from jitney_runtime.core.request import Request, Stack

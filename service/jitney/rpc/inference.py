@@ -7,7 +7,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from jitney.protocols.grpc_infer import GrpcDecoder, parse
+from jitney.protocols.open_inference.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.wire import Headers, Reply
 from jitney.rpc.contexts import Context, abort, headers_of, read_message, reading, text_of
 from jitney.serving.budget import LITTLE_BYTES

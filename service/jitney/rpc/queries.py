@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from google.protobuf import json_format
 
-from jitney.protocols.grpc_infer import parse
+from jitney.protocols.open_inference.grpc_infer import parse
 from jitney.rpc.contexts import Context, abort, headers_of, read_message
 from jitney.serving import management
 from jitney.serving.call import count_refusal

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from jitney.bench.endpoint import Body
-from jitney.protocols.csv_header import Opening
+from jitney.protocols.tabular.csv_header import Opening
 from jitney.score.csv_records import Record, Records, find_header
 from jitney.score.line_inputs import has_stray_bytes, open_text, share_read
 from jitney.score.rows import BLOCK_BYTES, Bad, Block, Form, Input, encode

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jitney.protocols.csv_reply import MAX_COLUMNS, as_text
+from jitney.protocols.tabular.csv_reply import MAX_COLUMNS, as_text
 from jitney.score.rows import encode
 from jitney.score.shapes import Shape, apart_from, under
 from jitney.score.table_output import Write

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from jitney.protocols.csv_header import FIRST_RECORDS, Opening
-from jitney.protocols.csv_numbers import is_number
-from jitney.protocols.csv_text import SEPARATORS
+from jitney.protocols.tabular.csv_header import FIRST_RECORDS, Opening
+from jitney.protocols.tabular.csv_numbers import is_number
+from jitney.protocols.tabular.csv_text import SEPARATORS
 from jitney.score.line_inputs import NOT_TEXT, has_stray_bytes, open_text
 from jitney_runtime.core.errors import JitneyError
 

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from jitney.bench.endpoint import Body
-from jitney.protocols.json_body import BARE_WORDS, read_part
+from jitney.protocols.json_text.json_body import BARE_WORDS, read_part
 from jitney.score.rows import BLOCK_BYTES, Bad, Block, Form, Input, encode, instances
 from jitney_runtime.core.errors import InvalidRequestError, JitneyError, quote
 

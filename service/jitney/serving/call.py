@@ -12,9 +12,9 @@ from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from jitney.protocols import compression
-from jitney.protocols.oip import OipDecoder
-from jitney.protocols.vectors import ForOpenAiSdkError
+from jitney.protocols.bodies import compression
+from jitney.protocols.open_inference.oip import OipDecoder
+from jitney.protocols.text_apis.vectors import ForOpenAiSdkError
 from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
 from jitney.serving import sizes
 from jitney.serving.budget import LITTLE_BYTES, Holding

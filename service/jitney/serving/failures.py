@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from jitney.protocols.compression import UnknownEncodingError
+from jitney.protocols.bodies.compression import UnknownEncodingError
 from jitney.protocols.wire import JSON_TYPE, Reply
 from jitney_runtime.core import errors
 

@@ -11,8 +11,8 @@ from itertools import compress
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
-from jitney.protocols import compression
-from jitney.protocols.oip_request import JSON_LENGTH
+from jitney.protocols.bodies import compression
+from jitney.protocols.open_inference.oip_request import JSON_LENGTH
 from jitney.protocols.templates import Template, learn_request
 from jitney.protocols.wire import Decoder, Headers
 from jitney.serving import sizes

@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qsl
 
-from jitney.protocols.invocations import TARGET_MODEL, InvocationsDecoder
+from jitney.protocols.predicting.invocations import TARGET_MODEL, InvocationsDecoder
 from jitney.protocols.wire import QUERY, Headers
 from jitney.serving.call import Route, Target
 from jitney.serving.service import Service

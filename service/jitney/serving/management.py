@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from jitney import __version__
-from jitney.protocols import metadata
+from jitney.protocols.open_inference import metadata
 from jitney.serving.service import Service
 from jitney_runtime.core.errors import InvalidRequestError, NotReadyError, quote, quote_all
 from jitney_runtime.core.turns import in_turns

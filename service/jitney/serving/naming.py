@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from jitney.protocols.json_body import read_envelope
+from jitney.protocols.json_text.json_body import read_envelope
 from jitney.serving.call import Target
 from jitney.serving.service import Service
 from jitney_runtime.core.description import models_for

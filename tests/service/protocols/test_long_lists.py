@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
-from jitney.protocols import json_outline
+from jitney.protocols.json_text import json_outline
 from tests.support import graphs
 from tests.support.servers import DTYPES, binary_body, serving
 from tests.support.task_models import encoder, picture_echo, text_scorer, with_files

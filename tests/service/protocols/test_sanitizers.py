@@ -23,7 +23,7 @@ def sanitized(*arguments):
 
 
 def test_its_tests_pass():
-    files = HERE / "test_templates.py", HERE / "test_json_floats.py", HERE / "test_tables.py"
+    files = HERE / "test_templates.py", HERE / "json_text/test_json_floats.py", HERE / "tabular/test_tables.py"
     result = sanitized("pytest", "-qs", *files, "-k", "that_fits or cut_short or declined or claim or midpoint and 19")
     assert result.returncode == 0, result.stdout + result.stderr
 

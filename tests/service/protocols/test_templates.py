@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from jitney.protocols.grpc_infer import GrpcDecoder
-from jitney.protocols.oip import OipDecoder
-from jitney.protocols.oip_request import JSON_LENGTH
-from jitney.protocols.predict import PredictDecoder
+from jitney.protocols.open_inference.grpc_infer import GrpcDecoder
+from jitney.protocols.open_inference.oip import OipDecoder
+from jitney.protocols.open_inference.oip_request import JSON_LENGTH
+from jitney.protocols.predicting.predict import PredictDecoder
 from jitney.protocols.templates import MAX_GAPS, learn_request
 from jitney.settings import Settings
 from jitney_runtime.core.messages import messages

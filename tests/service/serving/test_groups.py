@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from tritonclient.grpc import service_pb2
 
-from jitney.protocols.oip import OipDecoder
+from jitney.protocols.open_inference.oip import OipDecoder
 from jitney.serving.call import Call, Route, Target
 from jitney.serving.groups import Gatherer, kind_of
 from tests.support import graphs

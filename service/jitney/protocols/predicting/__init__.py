@@ -1,0 +1,1 @@
+""":predict and /invocations: a row in, an answer out, for every kind of model."""

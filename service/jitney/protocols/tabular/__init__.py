@@ -1,0 +1,1 @@
+"""Tables with named columns, as JSON and CSV spell them."""
