@@ -150,7 +150,7 @@ class CsvInput(Input):
 
     def _json_cells(self, cells: Sequence[str]) -> Sequence[str]:
         mark = "," if self._has_decimal_commas else "."
-        starts_numeric = not any(cells[:8]) or self._is_numeric(cells[:8])
+        starts_numeric = not cells[0] or _is_json_number(self._with_points(cells[0]))
         if starts_numeric and not "".join(cells).encode().translate(None, f"0123456789+-eE{mark}".encode()):
             numbers = cells if mark == "." else " ".join(cells).replace(",", ".").split(" ")
             return numbers if all(numbers) else [number or "null" for number in numbers]

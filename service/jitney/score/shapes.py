@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 # As the server writes the floats that JSON lacks.
@@ -61,7 +61,9 @@ class Shape:
             self.fields.setdefault(key, Shape()).widen(under(key, records))
 
 
-def under(key: str, records: Sequence[dict[str, Any] | None]) -> list[Any]:
+def under(key: str, records: Sequence[Any]) -> list[Any]:
+    if all(records):
+        return list(map(dict.get, records, repeat(key)))
     return [record.get(key) if record else None for record in records]
 
 
