@@ -108,7 +108,9 @@ def _use_buckets(examined: Examined) -> bool:
 
 
 def _batch_limits(examined: Examined, timings: list[Timing], use_buckets: bool, notes: list[str]) -> BatchLimits:
-    config, layout, sampler = examined.blueprint.spec.batching, examined.verdict.layout, examined.verdict.sampler
+    config = examined.blueprint.spec.batching
+    layout = examined.verdict.layout
+    sampler = examined.verdict.sampler
     if layout is None:
         if config.max_rows or config.max_delay_ms:
             notes.append("batching.max_rows and max_delay_ms have no effect on a model that is not batched")

@@ -140,8 +140,12 @@ class Policy(Generic[T]):
         if ticket not in self._groups.get((ticket.priority, ticket.key), ()):
             return False
         rows, nbytes = ticket.rows // ticket.callers, ticket.nbytes // ticket.callers
-        ticket.callers, ticket.rows, ticket.nbytes = ticket.callers - 1, ticket.rows - rows, ticket.nbytes - nbytes
-        self.tickets, self.rows, self.nbytes = self.tickets - 1, self.rows - rows, self.nbytes - nbytes
+        ticket.callers -= 1
+        ticket.rows -= rows
+        ticket.nbytes -= nbytes
+        self.tickets -= 1
+        self.rows -= rows
+        self.nbytes -= nbytes
         self._work_by_priority[ticket.priority] -= rows * ticket.width
         self._count(ticket.priority, -1)
         return True

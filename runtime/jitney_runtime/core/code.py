@@ -36,7 +36,9 @@ class Handler:
 
 def row_name(item: Container[str]) -> str | None:
     """None if the item is not for a handler."""
-    return ROW if ROW in item else UPLOAD if UPLOAD in item else None
+    if ROW in item:
+        return ROW
+    return UPLOAD if UPLOAD in item else None
 
 
 def check_row(item: Mapping[str, NDArray[Any]]) -> None:

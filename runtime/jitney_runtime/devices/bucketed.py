@@ -167,7 +167,8 @@ class BucketedRunner:
         graph_ids = count(1)  # 0 is reserved
 
         def open_place(bucket: Bucket, slot: Slot) -> _Place:
-            inputs, outputs = _views(slot, input_spans, bucket.inputs), _views(slot, output_spans, bucket.outputs)
+            inputs = _views(slot, input_spans, bucket.inputs)
+            outputs = _views(slot, output_spans, bucket.outputs)
             binding = self._fixed.session.io_binding()
             self._device.keep(self, binding)
             self._bind(binding.bind_input, slot, inputs)

@@ -66,7 +66,8 @@ def cut(graph: Graph, placement: Mapping[str, str], default_device: str) -> list
             dict.fromkeys(name for node in stages[home] for name in operands(node) if homes.get(name, home) != home)
         )
 
-    values, wanted = infer_values(graph.proto), {*results, *(name for home in stages for name in crossing_into(home))}
+    values = infer_values(graph.proto)
+    wanted = {*results, *(name for home in stages for name in crossing_into(home))}
     return [
         Stage(
             _stage_name(stages[home]),

@@ -44,7 +44,8 @@ class _Scope:
 
     def note_node(self, node: NodeProto) -> None:
         share_types(node, self.opset, self.types)
-        op, is_int64 = node.op_type, any(self.types.get(name) == TensorProto.INT64 for name in node.output)
+        op = node.op_type
+        is_int64 = any(self.types.get(name) == TensorProto.INT64 for name in node.output)
         sources = node.input[:1] if op in (*_SELECTING, "ReduceProd") else node.input
         is_size = op in ("Shape", "Size")
         keeps_range = op in (*_SELECTING, "Concat", "Div", "Mod") or (op == "Cast" and is_int64)

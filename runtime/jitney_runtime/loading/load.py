@@ -83,7 +83,8 @@ def load(source: Source, options: Options, host: Host | None = None) -> Engine:
         raise LoadError(source.problem)
     source = downloaded(source, named_files, options.allow_code)
     spec = resolve(source, options, count_gpus, host.models)
-    code, code_host = source.code_file, CodeHost(host.stats, host.find_model, host.on_weights, host.on_restart)
+    code = source.code_file
+    code_host = CodeHost(host.stats, host.find_model, host.on_weights, host.on_restart)
     if code == source.path:
         return _load_code(spec, code_host)
     if spec.is_set("instances") and not code:

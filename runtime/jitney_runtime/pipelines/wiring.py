@@ -93,5 +93,8 @@ def _meeting(known: TensorSpec, taken: TensorSpec, step: Step, is_input: bool) -
         raise LoadError(f"step {quote(step.name)} takes {taken}, but the pipeline has {known}")
     if not is_input:
         return known
-    stricter = (taken if known.shape is None else known) if is_open else replace(known, shape=tuple(map(max, pairs)))
+    if is_open:
+        stricter = taken if known.shape is None else known
+    else:
+        stricter = replace(known, shape=tuple(map(max, pairs)))
     return replace(stricter, optional=known.optional and taken.optional)

@@ -133,7 +133,8 @@ def _with_code(folder: Path, graphs: dict[str, Path], settings: Stated, allow_co
         return graphs
     if triton and triton.backend.lower() == "python":
         name = triton.default_model_filename or "model.py"
-        graphs, code = {}, {each.name: each / name for each in _version_folders(folder) if (each / name).is_file()}
+        graphs = {}
+        code = {each.name: each / name for each in _version_folders(folder) if (each / name).is_file()}
         if not code:
             raise LoadError(f"{folder} holds no <version>/{name}, which Triton's Python backend needs")
     elif graphs and not (allow_code and _version_folders(folder)):

@@ -42,7 +42,8 @@ def retire(engine: Engine, repository: Repository) -> None:
 
 
 def _close_idle(repository: Repository) -> None:
-    loop, idle = asyncio.get_running_loop(), [engine for engine in repository.retiring if engine.snapshot().is_idle]
+    loop = asyncio.get_running_loop()
+    idle = [engine for engine in repository.retiring if engine.snapshot().is_idle]
     repository.retiring = [engine for engine in repository.retiring if engine not in idle]
     if repository.retiring:
         loop.call_later(CHECK_SECONDS, _close_idle, repository)

@@ -62,7 +62,8 @@ def _outputs(context: Context) -> list[TensorSpec]:
 
 
 def open_detect(context: Context) -> Draft:
-    config, names = context.config.detection or DetectionConfig(), [spec.name for spec in _outputs(context)]
+    config = context.config.detection or DetectionConfig()
+    names = [spec.name for spec in _outputs(context)]
     if len(names) not in (1, 2):
         raise LoadError("it needs outputs [batch, boxes, 4] and [batch, boxes, classes], or YOLO's single output")
     usual = (YOLO | context.trained_size, "YOLO's") if len(names) == 1 else (STRETCHED, "ImageNet's")

@@ -135,9 +135,12 @@ def read(context: Context, owners: Mapping[str, Any]) -> Recipe | None:
         resizing = None
     if fields.do_pad and "fit" not in owners:
         _refuse_padding(file, fields, kind, resizing)
-    name = "keep_aspect_ratio" if fields.keep_aspect_ratio else "size" if fields.do_resize else "do_resize"
     if resizing and resizing.crop and fields.do_center_crop:
         name = "crop_size"
+    elif fields.keep_aspect_ratio:
+        name = "keep_aspect_ratio"
+    else:
+        name = "size" if fields.do_resize else "do_resize"
     filter = FILTERS[fields.resample]
     if kind in table.NEVER_ANTIALIAS and "filter" not in owners:
         if filter != "bilinear":
@@ -206,7 +209,8 @@ def _levels(file: str, fields: _Processor, kind: str | None, owners: Mapping[str
     levels: dict[str, Any] = {"divide_by": round(1 / factor, 9), "mean": means, "std": deviations}
     if kind == "EfficientNet":
         # It may subtract 1 before it normalises, and divide by std again after. All of that is one mean and one std.
-        offset, again = fields.rescale_offset and fields.do_rescale, std if fields.include_top and std else (1, 1, 1)
+        offset = fields.rescale_offset and fields.do_rescale
+        again = std if fields.include_top and std else (1, 1, 1)
         levels["divide_by"] = 255
         levels["mean"] = [(level + offset) / (255 * factor) for level in means]
         levels["std"] = [first * second / (255 * factor) for first, second in zip(deviations, again, strict=True)]

@@ -61,7 +61,8 @@ def untranspose(graph: Graph, names: Sequence[str]) -> Graph:
 
 def _packed(sparse: SparseInput) -> Packed:
     def sample(rows: int, style: Style, random: np.random.Generator) -> Tensors:
-        count, scale = rows * SAMPLE_ENTRIES, {"large": 1e3, "negative": -1e3, "zero": 0, "nan": np.nan}.get(style, 1)
+        count = rows * SAMPLE_ENTRIES
+        scale = {"large": 1e3, "negative": -1e3, "zero": 0, "nan": np.nan}.get(style, 1)
         return {
             sparse.spans: np.array([(row * SAMPLE_ENTRIES, SAMPLE_ENTRIES) for row in range(rows)], np.int64),
             sparse.indices: random.integers(0, sparse.width, count),

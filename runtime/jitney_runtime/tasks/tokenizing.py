@@ -189,7 +189,9 @@ def _rebuild(tokenizer: Any, options: _Options, kind: str) -> None:
     _add_tokens(tokenizer, options)
     if kind.startswith(_PLAIN_CLASSES):
         return
-    normalizer, splitter, lower = tokenizer.normalizer, tokenizer.pre_tokenizer, options.get("do_lower_case", bool)
+    normalizer = tokenizer.normalizer
+    splitter = tokenizer.pre_tokenizer
+    lower = options.get("do_lower_case", bool)
     if isinstance(normalizer, normalizers.BertNormalizer):
         if lower is not None or kind.startswith(("BertTokenizer", "DistilBertTokenizer", "MPNetTokenizer")):
             normalizer.lowercase = lower is not False
@@ -230,7 +232,10 @@ def _lower_case(tokenizer: Any) -> None:
     from tokenizers import normalizers
 
     own = tokenizer.normalizer
-    steps: list[Any] = list(cast(Any, own)) if isinstance(own, normalizers.Sequence) else [own] if own else []
+    if isinstance(own, normalizers.Sequence):
+        steps = list(cast(Any, own))
+    else:
+        steps = [own] if own else []
     if not any(isinstance(step, normalizers.Lowercase) for step in steps):
         tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
 
@@ -238,7 +243,8 @@ def _lower_case(tokenizer: Any) -> None:
 def _limit(
     owners: TextConfig, files: SentenceFiles, options: _Options, model: Stated, inputs: list[TensorSpec]
 ) -> tuple[int, str]:
-    family, text = str(model.fields.get("model_type")), model.section("text_config").fields or model.fields
+    family = str(model.fields.get("model_type"))
+    text = model.section("text_config").fields or model.fields
     positions = text.get("max_position_embeddings", None if "t5" in family else text.get("n_positions"))
     if isinstance(positions, int) and any(kind in family for kind in _POSITIONS_FROM_2):
         positions -= 2
@@ -291,7 +297,8 @@ def find_prompts(context: Context, files: SentenceFiles) -> tuple[dict[str, str]
 
 def _gives(options: _Options, name: str, usually: bool) -> bool:
     """Whether the library passes the model this input."""
-    asked, names = options.of_call(f"return_{name}").get(f"return_{name}", bool), options.get("model_input_names", list)
+    asked = options.of_call(f"return_{name}").get(f"return_{name}", bool)
+    names = options.get("model_input_names", list)
     if asked is not None:
         return bool(asked)
     return usually if names is None else name in names

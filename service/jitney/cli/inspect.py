@@ -76,7 +76,8 @@ def _body(entry: Kept) -> str | None:
 
 def _curl_line(entry: Kept, settings: Settings) -> str | None:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    server, source = f"{'https' if settings.tls_cert_file else 'http'}://{host}:{settings.port}", entry.source
+    server = f"{'https' if settings.tls_cert_file else 'http'}://{host}:{settings.port}"
+    source = entry.source
     # The shell fills the key in, so that it is never printed.
     curl = 'curl -H "Authorization: Bearer $JITNEY_API_KEY"' if settings.api_key else "curl"
     if entry.engine and (handler := entry.engine.description.handler) and handler.reads:

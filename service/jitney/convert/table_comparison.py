@@ -36,7 +36,9 @@ class _Case:
 def compare_table(engine: Engine, file: Path) -> Comparison:
     """`file` is what `exporters/tables.py` wrote. Raises ConvertError unless every row agrees."""
     report = json.loads(file.read_text("utf-8"))
-    cases, names, delegated = [_Case(**each) for each in report["cases"]], report["names"], report["delegated"]
+    cases = [_Case(**each) for each in report["cases"]]
+    names = report["names"]
+    delegated = report["delegated"]
     tolerance = TOLERANCE if delegated else TABLE_TOLERANCE
     # The last case is the widest, and shows how far each output varies.
     scales = {name: _scale(name, np.array(values)) for name, values in cases[-1].answers.items()}

@@ -30,7 +30,8 @@ def compare_task(engine: Engine, file: Path) -> list[str]:
     if task is None or task.gives_outputs or not file.exists():
         return []
     recorded = json.loads(file.read_bytes())
-    library, cases = recorded["library"], [case for case in recorded["cases"] if _is_for(task, case["answer"])]
+    library = recorded["library"]
+    cases = [case for case in recorded["cases"] if _is_for(task, case["answer"])]
     if not cases:
         why = shorten(recorded.get("problem", f"{library} gives no answer to compare with"), 300)
         return [f"only tensors are compared, not the answers of {task.name}: {why}"]

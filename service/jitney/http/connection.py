@@ -94,7 +94,8 @@ class Connection(HttpToolsProtocol):
             url, headers, expects_continue = self.url, self.headers, self.expect_100_continue
             super().on_message_begin()
             # HTTP/1.0 has no interim replies.
-            self.url, self.expect_100_continue = url, expects_continue and self.parser.get_http_version() != "1.0"
+            self.url = url
+            self.expect_100_continue = expects_continue and self.parser.get_http_version() != "1.0"
             self.headers += headers
             super().on_headers_complete()
             if expects_continue or not self.cycle.keep_alive:

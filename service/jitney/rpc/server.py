@@ -81,5 +81,7 @@ class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
 
     def _status(self, name: str) -> Any:
         check = HEALTH_CHECKS.get(name)
-        status = "SERVICE_UNKNOWN" if check is None else "SERVING" if passes(check, self._service) else "NOT_SERVING"
+        if check is None:
+            return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
+        status = "SERVING" if passes(check, self._service) else "NOT_SERVING"
         return health_pb2.HealthCheckResponse(status=status)

@@ -184,7 +184,9 @@ class _Flight(Generic[C]):
         callers: list[C],
         holding: Holding,
     ) -> None:
-        self._carrier, self._started, self._accepted = group.carrier, group.started, group.kind.accepted_encodings
+        self._carrier = group.carrier
+        self._started = group.started
+        self._accepted = group.kind.accepted_encodings
         self._engine, self._counts, self._template = engine, counts, template
         self._callers: list[Any] = callers  # None for one that has left
         self._unanswered = len(callers)

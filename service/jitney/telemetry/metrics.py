@@ -177,7 +177,8 @@ class _Series:
         self._texts[name] += f"{name}{{{self._model},{label}{self._version}}} {_number(value)}\n".encode()
 
     def histogram(self, name: str, histogram: Histogram) -> None:
-        labels, counts = f"{self._model},{self._version}", list(map(_number, accumulate(histogram.counts)))
+        labels = f"{self._model},{self._version}"
+        counts = list(map(_number, accumulate(histogram.counts)))
         buckets = zip([*map(_number, histogram.bounds), "+Inf"], counts, strict=True)
         lines = [f'{name}_bucket{{le="{bound}",{labels}}} {count}\n' for bound, count in buckets]
         lines.append(f"{name}_count{{{labels}}} {counts[-1]}\n{name}_sum{{{labels}}} {_number(histogram.sum)}\n")

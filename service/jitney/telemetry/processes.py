@@ -36,7 +36,9 @@ class ProcessMeter:
             with suppress(psutil.Error):  # it has just ended
                 times, memory = member.cpu_times(), member.memory_info()
                 self._cpu_seconds[member] = max(times.user + times.system, self._cpu_seconds.get(member, 0))
-                resident, virtual, open_fds = resident + memory.rss, virtual + memory.vms, open_fds + member.num_fds()
+                open_fds += member.num_fds()
+                resident += memory.rss
+                virtual += memory.vms
         cpu_seconds = round(self._of_the_dead + sum(self._cpu_seconds.values()), 6)
         most_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         return ProcessFigures(

@@ -188,7 +188,8 @@ def _expand(step: Step, output: Value) -> Rows:
     axis = rows.axis + output.rank - step[0].rank
     if any(sizes.depends_on_batch(size) for other, size in enumerate(output.dims) if other != axis):
         raise step.veto()
-    own, wanted = step[0].dims[rows.axis], ([1] * output.rank + (step.contents(1) or []))[axis - output.rank]
+    own = step[0].dims[rows.axis]
+    wanted = ([1] * output.rank + (step.contents(1) or []))[axis - output.rank]
     is_own = wanted in (1, own, sizes.with_rows(own, step.fixed_rows or 1))
     if not is_own and not (sizes.depends_on_batch(wanted) and not step[1].from_request):
         raise step.veto("spreads one row over several")

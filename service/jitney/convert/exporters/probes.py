@@ -76,7 +76,8 @@ class Probes:
             for share in np.linspace(0.05, 1, min(ORDINARY_ROWS, self._most_rows) // 3):
                 changes.append({column: None for column in with_gaps if self._random.random() <= share})
         changes = [{}] * min(ORDINARY_ROWS, self._most_rows // 3) + changes
-        rows, positions = self.ordinary(len(changes)), {column: at for at, column in enumerate(self._columns)}
+        rows = self.ordinary(len(changes))
+        positions = {column: at for at, column in enumerate(self._columns)}
         for row, change in zip(rows, changes, strict=True):
             for column, value in change.items():
                 row[positions[column]] = value

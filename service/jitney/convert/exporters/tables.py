@@ -158,7 +158,8 @@ class _Table:
             outputs = {"label": graph.concat(labels)}
             scores = {f"probabilities_{number}": part.scores for number, part in enumerate(result.parts)}
         elif result.labels:
-            outputs, scores = {"label": graph.cast(result.labels, np.int64)}, {"probabilities": result.scores}
+            outputs = {"label": graph.cast(result.labels, np.int64)}
+            scores = {"probabilities": result.scores}
         else:
             outputs = {"label": graph.op("Gather", _labels(self.model.classes_), graph.choice(result))}
             scores = {"probabilities": result.scores}

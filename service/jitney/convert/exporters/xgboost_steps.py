@@ -178,7 +178,8 @@ def _linear(graph: Graph, features: list[Feature], weights: Array, base: float) 
 
 def _tree(saved: dict[str, Any], target: int, weight: float) -> Tree:
     left, right = np.array(saved["left_children"]), np.array(saved["right_children"])
-    gaps_left, conditions = np.array(saved["default_left"], bool), np.array(saved["split_conditions"], FP32)
+    gaps_left = np.array(saved["default_left"], bool)
+    conditions = np.array(saved["split_conditions"], FP32)
     values = conditions
     if (width := int(saved["tree_param"]["size_leaf_vector"])) > 1:
         # A leaf's "right child" is its place among the leaves.

@@ -36,12 +36,19 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _has_list_in_object = re.compile(rb":\s*+\[").search
 _STRUCT_CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 _STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
+_INFINITIES = {np.inf: b'"Infinity"', -np.inf: b'"-Infinity"'}
+
+
+def _list_type(datatype: Datatype) -> Any:
+    if datatype is BOOL:
+        return list[bool]
+    return list[float] if datatype.is_float else list[int]
+
+
 # The decoder refuses a value of the wrong kind, and `struct` one that is out of range.
 _FLAT_READERS: dict[Datatype, tuple[Callable[[Any], Any], str]] = {
     datatype: (
-        msgspec.json.Decoder(
-            list[bool] if datatype is BOOL else list[float] if datatype.is_float else list[int]
-        ).decode,
+        msgspec.json.Decoder(_list_type(datatype)).decode,
         _STRUCT_CODES[datatype.dtype.str[1:]],
     )
     for datatype in DATATYPES
@@ -179,7 +186,7 @@ def _write_piece(values: Array) -> bytes:
     if _N not in text:  # orjson writes every non-finite number as null
         return text
     specials = values[~np.isfinite(values)].tolist()
-    words = [b'"Infinity"' if value > 0 else b'"-Infinity"' if value < 0 else b'"NaN"' for value in specials]
+    words = [_INFINITIES.get(value, b'"NaN"') for value in specials]
     return text.replace(b"null", b"%s") % tuple(words)
 
 

@@ -37,7 +37,8 @@ class CsvExchange:
     id: str | None = None
 
     def encode(self, answers: Sequence[Tensors]) -> Reply:
-        outputs, task = list(answers[0] if answers else self.description.signature.outputs), self.description.task
+        outputs = list(answers[0] if answers else self.description.signature.outputs)
+        task = self.description.task
         has_head = self.request.for_task and task is not None and not task.gives_outputs
         has_head = has_head or bool(self.description.handler and self.description.handler.answers)
         name = outputs[0] if len(outputs) == 1 and not has_head else "prediction"

@@ -128,7 +128,8 @@ class HeaderFinder:
         def fitness(separator: str) -> tuple[bool, bool, bool, bool]:
             first, *rest = [cells for _, cells, _ in heads[separator][starts[separator] :]]
             widths = {len(first), len(_without_index(first)), len(_filled(first))}
-            fits, is_even = not self._widths.isdisjoint(widths), all(len(cells) == len(first) for cells in rest)
+            fits = not self._widths.isdisjoint(widths)
+            is_even = all(len(cells) == len(first) for cells in rest)
             return fits and is_even and len(first) > 1, fits and separator == ",", is_even and len(first) > 1, fits
 
         separator = max(heads, key=fitness)

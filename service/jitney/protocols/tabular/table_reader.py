@@ -108,7 +108,8 @@ class TableReader:
         count, text = len(bodies), b"".join(bodies)
         if not most or 2 * len(text) >= _LARGEST_C_INT:
             return None, bytes(count), 0
-        memory, texts = np.empty(count * most * self._row_bytes, np.uint8), np.empty(2 * len(text) + 1, np.uint8)
+        memory = np.empty(count * most * self._row_bytes, np.uint8)
+        texts = np.empty(2 * len(text) + 1, np.uint8)
         fits, ends = ctypes.create_string_buffer(count), _Ends()
         given = (text, array("q", map(len, bodies)).tobytes(), count, key, int(form), most if key else 1, most)
         rows = self._read(*given, *self._compiled, _address(memory), fits, _address(texts), ends)

@@ -49,7 +49,9 @@ class RerankDecoder:
         pairs = [(envelope.query, text) for text in texts]
         tokens = self._reader.tokenize(pairs, envelope.truncate, envelope.truncation_direction, envelope.prompt_name)
         request = Request([self._reader.tensors(each) for each in tokens], for_task=True)
-        options, return_text, top_n = Options(raw_scores=envelope.raw_scores), envelope.return_text, envelope.top_n
+        options = Options(raw_scores=envelope.raw_scores)
+        return_text = envelope.return_text
+        top_n = envelope.top_n
 
         def document(answers: Sequence[Tensors]) -> list[dict[str, Any]]:
             return [
