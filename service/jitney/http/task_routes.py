@@ -9,7 +9,7 @@ from jitney.http import openapi
 from jitney.http.calls import headers_of, serve_call, serve_route
 from jitney.protocols.predicting.forms import FormsDecoder
 from jitney.serving import management
-from jitney.serving.invoking import invocation_route
+from jitney.serving.routes import invocation_route
 from jitney.serving.service import Service
 from jitney_runtime.core.repository import Entry
 

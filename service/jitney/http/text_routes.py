@@ -12,7 +12,7 @@ from jitney.protocols.text_apis.rerank import RerankDecoder
 from jitney.protocols.text_apis.tei import AnyTaskDecoder, ClassifyDecoder, EmbedDecoder, TokenizeDecoder
 from jitney.protocols.text_apis.tei_info import Info, info_of
 from jitney.protocols.wire import WireFormat
-from jitney.serving.naming import model_for
+from jitney.serving.routes import model_for
 from jitney.serving.service import Service
 
 _ANY_TEXT = ("embed", "rerank", "classify-text", "entities", "answer")

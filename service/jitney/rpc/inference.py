@@ -11,10 +11,12 @@ from jitney.protocols.open_inference.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.wire import Headers, Reply
 from jitney.rpc.contexts import Context, abort, headers_of, read_message, reading, text_of
 from jitney.serving.budget import LITTLE_BYTES
-from jitney.serving.call import SMALL_BYTES, Call, Route, Target, count_refusal
+from jitney.serving.call import Call, count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
+from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
+from jitney.serving.sizes import SMALL_BYTES
 from jitney_runtime.core.errors import ExpiredError, JitneyError
 from jitney_runtime.core.messages import messages
 

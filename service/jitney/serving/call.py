@@ -10,16 +10,18 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jitney.protocols.bodies import compression
 from jitney.protocols.open_inference.oip import OipDecoder
 from jitney.protocols.text_apis.vectors import ForOpenAiSdkError
-from jitney.protocols.wire import Decoded, Decoder, Headers, Reply, WireFormat
+from jitney.protocols.wire import Decoded, Decoder, Headers, Reply
 from jitney.serving import sizes
 from jitney.serving.budget import LITTLE_BYTES, Holding
 from jitney.serving.failures import classify, error_reply, message_of
+from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
+from jitney.serving.sizes import HUGE_BYTES, SMALL_BYTES, UNASKED_BYTES
 from jitney.telemetry.tracing import ASKS_FOR_TIMING, with_server_timing
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.engine import Engine, Lease, Ticket
@@ -36,11 +38,6 @@ from jitney_runtime.core.room import RoomWantedError, room_for
 from jitney_runtime.core.stats import RequestCounts
 from jitney_runtime.core.threads import Threads, background
 
-# Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
-SMALL_BYTES = 64 * 1024
-HUGE_BYTES = 8 * 2**20  # bodies past this take turns on one thread
-# A thread may take this much without asking, so that an ordinary picture is decoded at the first try.
-UNASKED_BYTES = 2**24
 HUNG_UP = 499
 
 A = TypeVar("A")
@@ -50,19 +47,6 @@ E = TypeVar("E", bound=BaseException)
 _is_fit_id = re.compile(rb"[\x20-\x7e]{1,128}").fullmatch
 
 log = logging.getLogger(__name__)
-
-
-class Target(NamedTuple):
-    model: str
-    version: str | None = None
-    body_id: str | None = None
-
-
-class Route(NamedTuple):
-    """What a call is for. A route that learns that only from the body has a function for its target."""
-
-    wire_format: WireFormat
-    target: Target | Callable[[bytes], Target]
 
 
 class Call:
@@ -177,13 +161,15 @@ class Call:
         return is_kept
 
     def _choose_engine(self) -> None:
-        repository, (model, version, _) = self._service.repository, self._target
+        repository = self._service.repository
+        model, version, _ = self._target
         versions = repository.versions(model)
         try:
             entry, engine = versions.for_request(version)
         except NotFoundError as error:
             # The version has been replaced, but its open sequences still finish on it.
-            entry, engine = versions.stable, next(iter(repository.with_sequences(model, version)), None)
+            entry = versions.stable
+            engine = next(iter(repository.with_sequences(model, version)), None)
             if engine is None:
                 raise
             self._first_error = error
@@ -290,11 +276,10 @@ class Call:
             self.refuse(self._first_error)
 
     def _encode(self, answers: Sequence[Tensors]) -> Reply:
-        reply = (
-            self._decoded.encode(answers)
-            if self._timeline is None
-            else self._timed("encode", self._decoded.encode, answers)
-        )
+        if self._timeline is None:
+            reply = self._decoded.encode(answers)
+        else:
+            reply = self._timed("encode", self._decoded.encode, answers)
         accepted = self._headers.get(b"accept-encoding")
         if accepted and (encoding := compression.choose_encoding(accepted, len(reply.body))):
             headers = (*reply.headers, (b"content-encoding", encoding))
@@ -330,10 +315,14 @@ class Call:
             else:
                 then(result)
 
+        def on_room(refusal: Exception | None) -> None:
+            if refusal:
+                self.refuse(refusal)
+            else:
+                self._step(within_room, body, True, on_result)
+
         self._holding.hold_body(len(body))
-        self._holding.wait_to_hold(
-            nbytes, lambda error: self.refuse(error) if error else self._step(within_room, body, True, on_result)
-        )
+        self._holding.wait_to_hold(nbytes, on_room)
 
     def _step(self, work: Callable[[A], R], argument: A, is_slow: bool, then: Callable[[R], None]) -> None:
         """Slow work goes to a thread. An error in it, or in what follows, ends the call."""
@@ -399,7 +388,8 @@ class Call:
             self._holding.release()
         if self._timeline is not None and (tracer := self._service.tracer):
             facts = {"model": shorten(self._target.model), "request_id": self.id.decode()}
-            facts |= {"version": self._engine.description.version} if self._engine else {}
+            if self._engine:
+                facts["version"] = self._engine.description.version
             tracer.record(Interval("infer", self._started, ended, facts), self._timeline, self._headers, outcome)
         # Whoever still holds the call must not keep its tensors, or a replaced model, in memory.
         self._respond = self._engine = self._ticket = self._others = self._first_error = None
@@ -419,8 +409,9 @@ class Call:
             "failures_not_logged": self._service.failure_log.take_skipped() or None,
         }
         level = logging.WARNING if error else logging.INFO
-        exception = None if isinstance(error, JitneyError) else error
-        log.log(logging.ERROR if status == 500 else level, "request", extra=fields, exc_info=exception)
+        if status == 500:
+            level = logging.ERROR
+        log.log(level, "request", extra=fields, exc_info=None if isinstance(error, JitneyError) else error)
 
 
 def given_id(headers: Headers) -> bytes | None:

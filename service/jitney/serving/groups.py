@@ -17,8 +17,10 @@ from jitney.protocols.templates import Template, learn_request
 from jitney.protocols.wire import Decoder, Headers
 from jitney.serving import sizes
 from jitney.serving.budget import Holding
-from jitney.serving.call import SMALL_BYTES, Call, Route, Target
+from jitney.serving.call import Call
+from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
+from jitney.serving.sizes import SMALL_BYTES
 from jitney.telemetry.tracing import ASKS_FOR_TIMING
 from jitney_runtime.core.engine import Engine, Ticket
 from jitney_runtime.core.errors import JitneyError

@@ -1,8 +1,14 @@
-"""How much memory each of a call's steps takes, for the budget."""
+"""The sizes that decide where a call's steps run, and how much memory each takes, for the budget."""
 
 from collections.abc import Sequence
 
 from jitney_runtime.core.datatypes import Tensors
+
+# Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
+SMALL_BYTES = 64 * 1024
+HUGE_BYTES = 8 * 2**20  # bodies past this take turns on one thread
+# A thread may take this much without asking, so that an ordinary picture is decoded at the first try.
+UNASKED_BYTES = 2**24
 
 # A JSON number of two bytes may become eight.
 DECODED_TIMES = 4

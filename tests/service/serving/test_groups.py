@@ -11,8 +11,9 @@ from PIL import Image
 from tritonclient.grpc import service_pb2
 
 from jitney.protocols.open_inference.oip import OipDecoder
-from jitney.serving.call import Call, Route, Target
+from jitney.serving.call import Call
 from jitney.serving.groups import Gatherer, kind_of
+from jitney.serving.routes import Route, Target
 from tests.support import graphs
 from tests.support.engines import Watched
 from tests.support.graphs import graph, save

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from .features import FP32, FP64, Column
 from .samples import Array
-from .table_graph import FP32, FP64, LARGEST_EXACT_INTEGER, Column
+from .table_graph import LARGEST_EXACT_INTEGER
 
 
 def gap_of(column: Column) -> str | int:

@@ -10,11 +10,12 @@ import onnxruntime
 import sklearn.base
 from onnx import TensorProto
 
+from .features import FP32, FP64, Feature
 from .job import describe
 from .names import add_prefix
 from .probes import note_span
 from .samples import Array, Refusal
-from .table_graph import FP32, FP64, OPSETS, Feature, Graph, Prediction, Result
+from .table_graph import OPSETS, Graph, Prediction, Result
 
 # An FP64 graph may still hold FP32 constants. One that is this close to its source does not.
 FP64_ERROR = 1e-10

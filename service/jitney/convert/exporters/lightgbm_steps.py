@@ -9,9 +9,10 @@ import lightgbm
 import numpy as np
 
 from .boosters import LightGBMBooster
+from .features import FP64, Feature
 from .lightgbm_categories import named_categories
 from .samples import Array, Refusal
-from .table_graph import FP64, Feature, Graph, Prediction, converts
+from .table_graph import Graph, Prediction, converts
 from .trees import Tree, add_trees
 
 Section = dict[str, str]

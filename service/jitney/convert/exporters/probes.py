@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .features import FP64, LARGEST, Column, Feature
 from .samples import Array
-from .table_graph import FP64, LARGEST, Column, Feature, Graph
+from .table_graph import Graph
 from .trees import Tree, goes_left, magnitudes
 
 ORDINARY_ROWS = 300

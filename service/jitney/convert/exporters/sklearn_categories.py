@@ -7,9 +7,10 @@ import numpy as np
 import pandas
 from sklearn import preprocessing
 
+from .features import FP64, Feature, is_gap
 from .probes import unseen_category
 from .samples import Array
-from .table_graph import FP64, Feature, Graph, Result, converts, is_gap
+from .table_graph import Graph, Result, converts
 from .trees import count_below
 
 # Categories in each call of the encoder, whose answer may be a dense square.

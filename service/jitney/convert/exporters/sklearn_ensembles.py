@@ -9,11 +9,12 @@ import numpy as np
 from sklearn import calibration, compose, ensemble, model_selection, multiclass, multioutput, preprocessing, tree
 from sklearn.base import is_classifier
 
+from .features import FP32, FP64, Feature
 from .samples import Refusal
 from .sklearn_numbers import apply_function, interpolated
 from .sklearn_predictors import from_margins, leaf_values, read_tree
 from .sklearn_steps import predicted
-from .table_graph import FP32, FP64, Feature, Graph, Prediction, Result, converts
+from .table_graph import Graph, Prediction, Result, converts
 from .trees import add_trees
 
 

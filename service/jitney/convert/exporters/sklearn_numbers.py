@@ -11,10 +11,11 @@ from sklearn import decomposition, impute, preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array
 
+from .features import FP32, FP64, Feature, is_gap
 from .probes import note_marks, note_span
 from .samples import Array, Refusal
 from .sklearn_steps import convert_step
-from .table_graph import FP32, FP64, Feature, Graph, Result, converts, is_gap
+from .table_graph import Graph, Result, converts
 from .trees import count_below
 
 _NUMPY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}

@@ -10,9 +10,10 @@ from sklearn import dummy, ensemble, linear_model, neural_network, tree
 from sklearn.base import is_classifier
 from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
 
+from .features import FP32, FP64, Feature
 from .samples import Array, Refusal
 from .sklearn_steps import transformed
-from .table_graph import FP32, FP64, Feature, Graph, Prediction, Result, converts
+from .table_graph import Graph, Prediction, Result, converts
 from .trees import Tree, add_trees
 
 

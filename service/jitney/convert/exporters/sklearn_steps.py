@@ -12,9 +12,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .delegated import delegate
+from .features import Feature
 from .job import describe
 from .samples import Refusal
-from .table_graph import CONVERTERS, Feature, Graph, Prediction, Result, converts
+from .table_graph import CONVERTERS, Graph, Prediction, Result, converts
 
 # For each package, the modules that register its converters.
 MODULES = {

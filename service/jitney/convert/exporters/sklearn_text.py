@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
+from .features import FP64, Feature
 from .samples import Refusal
 from .sklearn_numbers import normalized
-from .table_graph import FP64, MISSING_TEXT, Feature, Graph, Result, converts
+from .table_graph import MISSING_TEXT, Graph, Result, converts
 
 # In onnxruntime's expressions, \w and \b know only ASCII.
 _WORDS = {r"(?u)\b\w\w+\b": r"[\pL\pN_][\pL\pN_]+", r"(?u)\b\w+\b": r"[\pL\pN_]+"}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas
 
+from .features import Column, is_gap
 from .samples import Array, Refusal
-from .table_graph import Column, is_gap
 
 _PARQUET = (".parquet", ".pq")
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], np.nan)

@@ -17,24 +17,13 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .declared_types import as_declared, declare_inputs, gap_of
 from .delegated import open_session
+from .features import FP32, FP64, Column, Feature, Kind, is_gap
 from .job import Job, describe, write_labels
 from .probes import Probes
 from .samples import Array, Refusal
 from .sklearn_steps import convert_step, unwrapped
 from .table_examples import fp32_columns, read_example
-from .table_graph import (
-    ELEMENT_TYPES,
-    FP32,
-    FP64,
-    MISSING_TEXT,
-    Column,
-    Feature,
-    Graph,
-    Kind,
-    Prediction,
-    Result,
-    is_gap,
-)
+from .table_graph import ELEMENT_TYPES, MISSING_TEXT, Graph, Prediction, Result
 
 _OUTPUT_NAMES = ("label", "probabilities", "variable", "scores")
 # Calls to spend on finding the rows that the source takes, among some that it refuses.

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
+from .features import FP32, FP64, Feature
 from .samples import Array, Refusal
-from .table_graph import FP32, FP64, Feature, Graph
+from .table_graph import Graph
 
 # As a share of a threshold, how far a feature that is not exact may be from the source's.
 SLACK = 1e-12

@@ -9,8 +9,9 @@ import numpy as np
 import xgboost
 
 from .boosters import XGBoostBooster, check_categories
+from .features import FP32, FP64, Feature
 from .samples import Array, Refusal
-from .table_graph import FP32, FP64, Feature, Graph, Prediction, converts
+from .table_graph import Graph, Prediction, converts
 from .trees import Tree, add_trees
 
 # Values that stand for a gap, each of the type in which it is compared.
