@@ -283,12 +283,13 @@ def _write_caller(root):
         x = get(request, "x")[None]
         if asked.get("input") == "picture":
             x = np.array([[b"\\xff\\0\\0\\1"]], dtype=object)
+        spelled = str.encode if asked.get("as_bytes") else str
         response = pb_utils.InferenceRequest(
-            model_name=asked["model"],
+            model_name=spelled(asked["model"]),
             model_version=asked.get("version", -1),
-            request_id="inner-",
-            inputs=[pb_utils.Tensor(asked.get("input", "x"), x)],
-            requested_output_names=asked.get("outputs", "").split(),
+            request_id=spelled("inner-"),
+            inputs=[pb_utils.Tensor(spelled(asked.get("input", "x")), x)],
+            requested_output_names=spelled(asked.get("outputs", "")).split(),
             parameters={"case": asked.get("case", ""), "prefix": "p-"},
         ).exec()
         if response.has_error():

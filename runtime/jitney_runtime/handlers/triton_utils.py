@@ -100,6 +100,7 @@ class Tensor:
 
     def __init__(self, name: str, array: NDArray[Any]) -> None:
         if type(array) is not np.ndarray or type(name) is not str or not name or array.dtype not in _NUMBERS:
+            name = _text(name, "a Tensor's name")
             _check_tensor(name, array)
         self._name = name
         self._array = array
@@ -141,7 +142,6 @@ class Tensor:
 
 
 def _check_tensor(name: str, array: NDArray[Any]) -> None:
-    _require(name, str, "a Tensor's name")
     _require(array, np.ndarray, "a Tensor's values")
     if not name:
         raise TritonModelException("a Tensor's name cannot be empty")
@@ -201,11 +201,11 @@ class InferenceRequest:
 
     def __init__(
         self,
-        request_id: str = "",
+        request_id: str | bytes = "",
         correlation_id: int | str = 0,
         inputs: Iterable[Tensor] = (),
-        requested_output_names: Iterable[str] = (),
-        model_name: str = "",
+        requested_output_names: Iterable[str | bytes] = (),
+        model_name: str | bytes = "",
         model_version: int = -1,
         flags: int = 0,
         timeout: int = 0,
@@ -214,8 +214,8 @@ class InferenceRequest:
         parameters: Mapping[str, bool | int | str] | str | None = None,
     ) -> None:
         """One that a model makes, to call another."""
-        _require(request_id, str, "request_id")
-        _require(model_name, str, "model_name")
+        request_id, model_name = _text(request_id, "request_id"), _text(model_name, "model_name")
+        outputs = tuple(_text(name, "each of requested_output_names") for name in requested_output_names)
         if correlation_id:
             _refuse("calls in a sequence (correlation_id)")
         self.set_flags(flags)
@@ -226,7 +226,7 @@ class InferenceRequest:
         if not all(isinstance(value, bool | int | float | str) for value in given.values()):
             raise TritonModelException("each of a request's parameters must be a bool, a number or a str")
         written = json.dumps(given, separators=(",", ":"), ensure_ascii=False)
-        self._envelope = Envelope(request_id, written, tuple(map(str, requested_output_names)), int(timeout))
+        self._envelope = Envelope(request_id, written, outputs, int(timeout))
 
     def inputs(self) -> list[Tensor]:
         return list(self._inputs)
@@ -309,6 +309,7 @@ class Logger:
 
 
 def _text(message: str | bytes, role: str) -> str:
+    """Triton takes bytes wherever it takes a str, and models pass it the elements of string tensors."""
     if isinstance(message, bytes):
         return message.decode(errors="replace")
     _require(message, str, role)

@@ -249,7 +249,9 @@ def test_a_model_calls_others(client):
     assert call(model="network", input="features") == {"scores": repr(WEIGHTS[:1].tolist())}
     assert call(model="outcomes", case="not text") == {"text": r"[[b'\xff\x00\xfe', b'a']]"}
     best = "abc"[(np.array([255, 0, 0, 1]) @ WEIGHTS).argmax()]
-    assert call(model="ensemble", input="picture", outputs="words scores")["words"] == f"[b'inner-p-{best}']"
+    for as_bytes in (False, True):  # Triton's own example takes the model's name from a string tensor
+        told = call(model="ensemble", input="picture", outputs="words scores", as_bytes=as_bytes)
+        assert told["words"] == f"[b'inner-p-{best}']"
 
 
 def test_a_failed_call_is_a_response_with_an_error(client):
