@@ -111,6 +111,9 @@ class _Loader(machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         text = _sources[self.path] if self.path in _sources else self.get_data(self.path)
+        if b"\0" in text:  # as in UTF-16; Python's own error names no file
+            line = text.partition(b"\0")[0].count(b"\n") + 1
+            raise SyntaxError("the file holds null bytes; save it as UTF-8", (self.path, line, None, None))
         return compile(text, self.path, "exec", dont_inherit=True)
 
 

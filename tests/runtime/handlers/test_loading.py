@@ -104,6 +104,7 @@ def test_a_load_failure_says_what_and_where(tmp_path, monkeypatch):
     cases = {
         "syntax": ("x = 1\ndef (", "handler.py, line 2: SyntaxError"),
         "import": ("\n\nimport no_such_module", "handler.py, line 3: ModuleNotFoundError: No module named 'no_such"),
+        "utf16": ("x = 1".encode("utf-16-le").decode(), "handler.py, line 1: SyntaxError: the file holds null bytes"),
         "inner": ("import helper", "helper.py, line 2: ZeroDivisionError"),
         "init": ("class Handler:\n def __init__(self, folder):\n  raise SystemExit(4)", "line 3: SystemExit: 4"),
         "crash": ("import os; os.abort()", "died while loading it, of SIGABRT"),
