@@ -17,12 +17,18 @@ from PIL import Image
 from tritonclient.grpc import service_pb2
 
 from tests.support import family, graphs, mistakes
+from tests.support.handlers import handler_processes, save_handler
 from tests.support.servers import body_of, post_bytes, wait_for
 from tests.support.task_models import file_of
 
 COLOURS = ("red", "green", "blue")
 CUT_OFF = (OSError, http.client.HTTPException, IndexError, grpc.RpcError)
 AMOUNTS = (1, 2)  # that the model "changing" adds, by turns
+ALONE = ("isolated", "handler")  # the death of one costs only its own model's callers
+HANDLER = """
+def preprocess(self, row): return {"x": [int(row)] * 4}
+def postprocess(self, outputs, row): return [row, outputs["y"][0]]
+"""
 
 
 class LostError(Exception):
@@ -33,6 +39,7 @@ def save_models(folder):
     mistakes.save_models(folder)
     graphs.save(folder / "changing", graphs.plus(AMOUNTS[0]))
     graphs.save(folder / "apart", graphs.plus(1), {"isolate": True})
+    save_handler(graphs.save(folder / "handled", graphs.plus(1)), HANDLER)
     return folder
 
 
@@ -40,7 +47,7 @@ class Scene:
     def __init__(self, server, folder, has_workers):
         self.server, self._folder = server, folder
         self.counts, self.faults = Counter(), []
-        self._roles = itertools.cycle(["front", "isolated", "engine"] if has_workers else ["isolated"])
+        self._roles = itertools.cycle(["front", *ALONE, "engine"] if has_workers else ALONE)
         self._mistakes = itertools.cycle(mistakes.MISTAKES.items())
         self._amounts = itertools.cycle(reversed(AMOUNTS))
         self._kills = []  # each is [role, start, end]
@@ -51,7 +58,7 @@ class Scene:
     @contextlib.contextmanager
     def playing(self, seconds_between_kills):
         steps = [(self._mistake, 0.05), (self._mistake, 0.05), (self._reload, 1), (self._stall_the_log, 2)]
-        steps += [(self._kill, seconds_between_kills), (self._picture, 0.2)]
+        steps += [(self._kill, seconds_between_kills), (self._picture, 0.2), (self._handler, 0.02)]
         steps += [(each, 0.02) for each in (self._group, self._binary, self._rows, self._over_grpc, self._isolated)]
         threads = [threading.Thread(target=self._repeat, args=step, daemon=True) for step in steps]
         self._stop.clear()
@@ -75,15 +82,15 @@ class Scene:
                 step()
                 self.counts[name] += 1
             except (LostError, *CUT_OFF) as error:
-                if self._was_killed_since(started, may_be_isolated=step == self._isolated):
+                if self._was_killed_since(started, name):
                     self.counts["lost in a killed child"] += 1
                 else:
                     self.faults.append(f"{name} was lost: {error!r}")
             except Exception as error:
                 self.faults.append(f"{name} went wrong: {error!r}")
 
-    def _was_killed_since(self, started, may_be_isolated):
-        return any(end > started and (role != "isolated" or may_be_isolated) for role, _, end in self._kills)
+    def _was_killed_since(self, started, step_name):
+        return any(end > started and (role not in ALONE or role == step_name) for role, _, end in self._kills)
 
     def _values(self, rows=1):
         return np.array([[self._rng.randrange(10**6) for _ in range(4)] for _ in range(rows)], "f4")
@@ -105,6 +112,13 @@ class Scene:
 
     def _isolated(self):
         self._binary("apart")
+
+    def _handler(self):
+        numbers = [self._rng.randrange(10**6) for _ in range(self._rng.choice([1, 5]))]
+        reply = _answered(self.server.predict("handled", list(map(str, numbers))))
+        assert reply.predictions == [[str(each), each + 1] for each in numbers]
+        if (status := self.server.predict("handled", ["no number"]).status) != 400:
+            raise LostError(status)
 
     def _rows(self):
         x = self._values(3)
@@ -146,12 +160,15 @@ class Scene:
 
     def _kill(self):
         role = next(self._roles)
-        victim, before = family.members(self.server, role)[0], len(family.members(self.server, role))
+        victim, before = self._members(role)[0], len(self._members(role))
         self._kills.append(kill := [role, time.monotonic(), float("inf")])
         victim.send_signal(signal.SIGKILL)
         wait_for(lambda: family.has_ended(victim))
-        wait_for(lambda: len(family.members(self.server, role)) >= before and self._serves_all(), 90)
+        wait_for(lambda: len(self._members(role)) >= before and self._serves_all(), 90)
         kill[2] = time.monotonic() + 1  # a front hears of the engine's return a moment after another
+
+    def _members(self, role):
+        return handler_processes(self.server) if role == "handler" else family.members(self.server, role)
 
     def _serves_all(self):
         time.sleep(0.1)
