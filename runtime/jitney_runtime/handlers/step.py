@@ -1,4 +1,4 @@
-"""A handler's `predict` as a pipeline's step: tensors go to it as records, and its answers come back as tensors."""
+"""A model with a handler as a pipeline's step: tensors go to it as records, and its answers come back as tensors."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -27,8 +27,17 @@ class HandlerStep:
 
     def __init__(self, engine: Engine, signature: Signature) -> None:
         layout = Layout(dict.fromkeys(signature.inputs, 0), dict.fromkeys(signature.outputs, 0))
-        self.description: Description = replace(engine.description, signature=signature, layout=layout, handler=None)
-        self._engine = engine
+        inner = engine.description
+        assert inner.handler is not None
+        self.description: Description = replace(
+            inner,
+            signature=signature,
+            layout=layout,
+            handler=None,
+            example=None if inner.handler.reads else inner.example,
+            labels={} if inner.handler.answers else inner.labels,
+        )
+        self._engine, self._handler = engine, inner.handler
 
     def check_room(self, priority: int | None = None) -> None:
         self._engine.check_room(priority)
@@ -53,24 +62,31 @@ class HandlerStep:
             raise InvalidRequestError(f"a handler's inputs need one or more rows, as many in each; got {shapes}")
         lines = zip(*(array.tolist() for array in inputs.values()), strict=True)
         items = [{ROW: holding(json.dumps(dict(zip(inputs, line, strict=True))).encode())} for line in lines]
+        if not self._handler.reads:
+            items = [
+                item | {name: array[row : row + 1] for name, array in inputs.items()} for row, item in enumerate(items)
+            ]
         ticket = self._engine.submit([structs.replace(request, items=items)], partial(self._on_answers, on_done))
         return _Only(ticket)
 
     def _on_answers(self, on_done: Callable[[Result], None], _: Sequence[int], results: Sequence[Result]) -> None:
         (result,) = results
-        if not isinstance(result, Exception):
+        if type(result) is CodeError:
+            names = quote_all(self.description.signature.inputs)
+            result = CodeError(f"{result} (as a step, the handler's row is an object with {names})")
+        elif not isinstance(result, Exception):
             try:
-                result = [self._as_tensors([json.loads(each[ANSWER].item()) for each in result])]
+                result = [self._as_tensors(result) if self._handler.answers else _joined(result)]
             except JitneyError as error:
                 result = error.with_traceback(None)
         on_done(result)
 
-    def _as_tensors(self, answers: list[Any]) -> Tensors:
-        specs = self.description.signature.outputs
+    def _as_tensors(self, rows: Sequence[Tensors]) -> Tensors:
+        answers, specs = [json.loads(each[ANSWER].item()) for each in rows], self.description.signature.outputs
         if len(specs) == 1:
             answers = [each if isinstance(each, dict) else dict.fromkeys(specs, each) for each in answers]
         if not all(isinstance(each, dict) and each.keys() >= specs.keys() for each in answers):
-            raise CodeError(f"as a step, predict must give each row's {quote_all(specs)} by name")
+            raise CodeError(f"as a step, the handler must give each row's {quote_all(specs)} by name")
         return {name: _as_array([each[name] for each in answers], spec) for name, spec in specs.items()}
 
 
@@ -82,14 +98,30 @@ class _Only:
         self._ticket.cancel(0)
 
 
+def _joined(rows: Sequence[Tensors]) -> Tensors:
+    """The model's own outputs, from a run for each row."""
+    for name, first in rows[0].items():
+        if len(rows) > 1 and any(row[name].shape != first.shape or first.shape[:1] != (1,) for row in rows):
+            raise InvalidRequestError(f"output {quote(name)} must have one shape for all rows; send them one by one")
+    return rows[0] if len(rows) == 1 else {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
 def _as_array(values: list[Any], spec: TensorSpec) -> Array:
     array = np.array(values, object)
     flat = array.ravel().tolist()
     if spec.datatype.is_float:
         flat = [_NON_FINITE.get(each, each) if isinstance(each, str) else each for each in flat]
+    kinds = set(map(type, flat))
     try:
-        if not set(map(type, flat)) <= ({str} if spec.datatype is BYTES else {bool, int, float}):
+        if not kinds <= ({str} if spec.datatype is BYTES else {bool, int, float}):
             raise InvalidRequestError(f"its values must all be {spec.datatype.name}, in rows of one shape")
-        return array if spec.datatype is BYTES else converted(np.array(flat).reshape(array.shape), spec)
+        if spec.datatype is BYTES:
+            return array
+        typed = converted(np.array(flat).reshape(array.shape), spec)
+        if kinds == {int} and typed.ravel().tolist() != flat:
+            raise InvalidRequestError(f"{spec.datatype.name} would round its whole numbers")
+        return typed
     except InvalidRequestError as error:
-        raise CodeError(f"output {quote(spec.name)}, from predict: {error}") from None
+        raise CodeError(
+            f"output {quote(spec.name)}, from the handler: {error}; the pipeline's config.pbtxt can state another type"
+        ) from None

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from jitney_runtime.batching.engine import GraphEngine
+from jitney_runtime.config.model_yaml import StepConfig
 from jitney_runtime.config.spec import Spec
 from jitney_runtime.config.triton_file import datatype_of
 from jitney_runtime.core.code import Handler
 from jitney_runtime.core.datatypes import FP32, Datatype
+from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.core.layout import Layout
@@ -66,31 +70,63 @@ def load_handled(spec: Spec, host: CodeHost, load_model: Callable[[Spec], Engine
 
 def open_steps(spec: Spec, engines: Sequence[Engine]) -> tuple[list[Step], list[str]]:
     """A pipeline's steps, and notes. A handler states no types, so it takes those of the tensors that it meets."""
-    steps: dict[int, Step] = {}
-    notes, types = [], dict[str, Datatype | None]()
+    types = dict[str, Datatype | None]()
     for tensor in (*spec.declared.input, *spec.declared.output) if spec.declared else ():
         types[tensor.name] = datatype_of(tensor)
-    for place, (stated, engine) in enumerate(zip(spec.pipeline, engines, strict=True)):
-        handler, signature = engine.description.handler, engine.description.signature
-        if handler and "predict" in handler.methods:
-            continue
-        step = steps[place] = make_step(stated.name or stated.model, engine, stated.inputs, stated.outputs)
-        types |= {tensor: signature.inputs[own].datatype for own, tensor in step.inputs.items()}
-        types |= {tensor: signature.outputs[own].datatype for own, tensor in step.outputs.items()}
-        if handler:
-            notes.append(f"step {quote(step.name)} takes and gives its ONNX model's tensors, without its handler.py")
+    sides = [_sides(stated, engine.description) for stated, engine in zip(spec.pipeline, engines, strict=True)]
+    for side in chain.from_iterable(sides):
+        if not side.is_the_handlers:
+            types |= {tensor: side.own[name].datatype for name, tensor in side.mapped.items() if name in side.own}
+    steps = []
+    for stated, engine, (inputs, outputs) in zip(spec.pipeline, engines, sides, strict=True):
+        name, takes = stated.name or stated.model, engine
+        if engine.description.handler:
+            _check_step(name, engine.description, inputs, outputs)
+            takes = HandlerStep(engine, Signature(inputs.specs(types), outputs.specs(types)))
+        steps.append(make_step(name, takes, stated.inputs, stated.outputs))
+    sides_of_all = chain.from_iterable(sides)
+    guessed = {tensor for side in sides_of_all for name, tensor in side.mapped.items() if name not in side.own}
+    guessed -= types.keys()
+    return steps, [f"{quote(each)} is taken to be FP32; config.pbtxt can state its type" for each in sorted(guessed)]
 
-    def specs(mapped: Mapping[str, str]) -> dict[str, TensorSpec]:
-        return {own: TensorSpec(own, types.get(tensor) or FP32, None) for own, tensor in mapped.items()}
 
-    for place, (stated, engine) in enumerate(zip(spec.pipeline, engines, strict=True)):
-        if place not in steps:
-            name = stated.name or stated.model
-            if not (stated.inputs and stated.outputs):
-                raise LoadError(f"step {quote(name)} is a handler.py, so name its tensors under `inputs` and `outputs`")
-            as_step = HandlerStep(engine, Signature(specs(stated.inputs), specs(stated.outputs)))
-            steps[place] = make_step(name, as_step, stated.inputs, stated.outputs)
-    return [steps[place] for place in sorted(steps)], notes
+class _Side(NamedTuple):
+    """A step's inputs, or its outputs."""
+
+    mapped: Mapping[str, str]  # to the pipeline's tensors
+    own: Mapping[str, TensorSpec]  # the ONNX model's
+    is_the_handlers: bool
+
+    def specs(self, types: Mapping[str, Datatype | None]) -> dict[str, TensorSpec]:
+        if not self.is_the_handlers:
+            return dict(self.own)
+        usual = {name: spec.datatype for name, spec in self.own.items()}
+        return {
+            name: TensorSpec(name, types.get(tensor) or usual.get(name, FP32), None)
+            for name, tensor in self.mapped.items()
+        }
+
+
+def _sides(stated: StepConfig, description: Description) -> tuple[_Side, _Side]:
+    handler, signature, inputs = description.handler, description.signature, stated.inputs
+    if inputs.keys() <= signature.inputs.keys():  # else preprocess takes other tensors than the model does
+        inputs = {each.name: each.name for each in signature.required} | inputs
+    outputs = stated.outputs or {name: name for name in signature.outputs}
+    return (
+        _Side(inputs, signature.inputs, bool(handler and handler.reads)),
+        _Side(outputs, signature.outputs, bool(handler and handler.answers)),
+    )
+
+
+def _check_step(name: str, description: Description, inputs: _Side, outputs: _Side) -> None:
+    step, layout = f"step {quote(name)}", description.layout or Layout({}, {})
+    if not (inputs.mapped and outputs.mapped):
+        raise LoadError(f"{step} is a handler.py, so name its tensors under `inputs` and `outputs`")
+    if not outputs.is_the_handlers and description.task and description.task.head:
+        raise LoadError(f"{step} answers by its task, not in tensors; give its handler.py a postprocess")
+    for side, axes, method in ((inputs, layout.input_axes, "preprocess"), (outputs, layout.output_axes, "postprocess")):
+        if not side.is_the_handlers and any(axis != 0 for axis in axes.values()):
+            raise LoadError(f"{step} has tensors whose rows are not on the first axis; give its handler.py a {method}")
 
 
 def _start(spec: Spec, host: CodeHost) -> tuple[Instances, Handler]:

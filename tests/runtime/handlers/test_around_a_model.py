@@ -3,6 +3,7 @@
 import httpx
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from tests.support.graphs import echo, graph, plus, save, solo
@@ -47,6 +48,20 @@ FLAT = "def preprocess(self, row): return np.ones((3, {0}, {0})) * np.reshape(ro
 BOXES, SCORES = np.array([[0.25, 0.25, 0.5, 0.75], [0, 0, 1, 1]]), np.array([[0.1, 0.9], [0.1, 0.1]])
 LEVELS = {"image": {"mean": 0, "std": 1, "divide_by": 1}}
 COLOURS = ["red", "green", "blue"]
+DOUBLING = "def preprocess(self, row): return {'x': np.multiply(row['x'], 2)}\n"
+SCALING = "def postprocess(self, outputs, row): return {'y': outputs['y'] * 10 + row['x'][0]}\n"
+STEPS = {"doubling": DOUBLING, "scaling": SCALING, "doubling-scaling": DOUBLING + SCALING}
+FOLLOWING = {"inputs": {"x": "y"}, "outputs": {"y": "z"}}
+MEASURED = """
+def preprocess(self, row): return [len(row["word"])] * 4
+def postprocess(self, outputs, row): return 2**24 + int(outputs["y"][0])
+"""
+
+
+def save_pipeline(folder, steps):
+    folder.mkdir()
+    (folder / "model.yaml").write_text(yaml.safe_dump({"pipeline": steps}))
+    return folder
 
 
 @pytest.fixture(scope="module", params=SERVERS)
@@ -69,11 +84,22 @@ def server(request, tmp_path_factory):
     save_handler(folder / "twice", "def predict(self, rows): return [np.multiply(row['v'], 2) for row in rows]")
     steps = [
         {"model": "twice", "inputs": {"v": "raw"}, "outputs": {"w": "x"}},
-        {"model": "both"},
+        {"model": "neither"},
         {"model": "twice", "name": "again", "inputs": {"v": "y"}, "outputs": {"w": "z"}},
     ]
     save_handler(folder / "chain", POST, {"pipeline": steps})
     save_handler(folder / "unnamed", "pass", {"pipeline": [{"model": "twice"}]})
+    for name, methods in STEPS.items():
+        save_handler(save(folder / name, plus(1)), methods)
+        save_pipeline(folder / f"through-{name}", [{"model": name}, {"model": "neither", **FOLLOWING}])
+    save_handler(save(folder / "measured", plus(1)), MEASURED)
+    measuring = [{"model": "measured", "inputs": {"word": "text"}, "outputs": {"size": "size"}}]
+    for name, output in {"words": 'output { name: "size" data_type: TYPE_INT64 dims: -1 }', "rounded": ""}.items():
+        declared = f'input {{ name: "text" data_type: TYPE_STRING dims: -1 }}\n{output}'
+        (save_pipeline(folder / name, measuring) / "config.pbtxt").write_text(declared)
+    save_handler(save(folder / "bare", plus(1)), "def preprocess(self, row): return np.array(row, 'f4')")
+    save_pipeline(folder / "through-bare", [{"model": "bare"}])
+    save_pipeline(folder / "through-task", [{"model": "scorer"}])
     with serving(folder, "--allow-code", *request.param) as started:
         yield started
 
@@ -145,8 +171,6 @@ def test_a_text_task_does_the_step_that_is_missing(server):
         assert found["row"] == text
         np.testing.assert_allclose(found["hidden"], expected, atol=1e-5)
     assert server.predict("text-post", texts, query="?dimensions=2").refuses("does not apply")
-    embedded = server.request("POST", "/v1/embeddings", {"model": "text-post", "input": "bird"}).json()
-    np.testing.assert_allclose(embedded["data"][0]["embedding"], hidden[1].mean(0), atol=1e-5)
     logits = solo(text_scorer(2))(token_inputs("bird"))["logits"][0]
     for reply in together(server, [{"text": "bird"}] * 4, "scorer"):
         assert reply.predictions[0][0]["label"] == ["no", "yes"][logits.argmax()]
@@ -169,5 +193,29 @@ def test_a_handler_is_a_step_and_may_surround_a_pipeline(server):
     body = body_of({"raw": raw})
     assert server.post("chain", body).outputs["z"].tolist() == (2 * (2 * raw + 1)).tolist()
     assert server.predict("chain", [[0, 0, 0, 1]]).predictions == [{"row": [0, 0, 0, 1], "z": [2, 2, 2, 6]}]
-    assert server.predict("chain", [[0, 0]]).refuses('step "both"')
+    assert server.predict("chain", [[0, 0]]).refuses('step "neither"')
     assert "name its tensors under `inputs` and `outputs`" in server.index()["unnamed", "1"][1]
+
+
+@pytest.mark.parametrize("model", STEPS)
+def test_a_step_answers_as_its_predict_does(server, model):
+    x = np.arange(12, dtype="f4").reshape(3, 4)
+    y = (2 * x if "doubling" in model else x) + 1
+    y = 10 * y + x[:, :1] if "scaling" in model else y
+    assert server.infer(f"through-{model}", {"x": x})["z"].tolist() == (y + 1).tolist()
+    assert server.predict(f"through-{model}", x.tolist()).predictions == (y + 1).tolist()
+
+
+def test_a_steps_handler_may_take_and_give_other_tensors_than_its_model(server):
+    assert server.predict("words", ["taxi", "bus"]).predictions == [2**24 + 5, 2**24 + 4]
+    assert server.predict("rounded", ["taxi"]).refuses("FP32 would round", 500)
+    assert server.predict("through-bare", [[0] * 4]).refuses('row is an object with "x"', 500)
+    assert "give its handler.py a postprocess" in server.index()["through-task", "1"][1]
+
+
+@pytest.mark.parametrize("model", ["text-pre", "text-post"])
+def test_no_text_route_answers_without_the_handler(server, model):
+    bodies = {"/v1/embeddings": {"input": "bird"}} | {key: {"inputs": "bird"} for key in ["/embed", "/", "/tokenize"]}
+    for path, body in bodies.items():
+        reply = server.request("POST", f"{path}?model={model}", body)
+        assert reply.status in (400, 422) and f"{model}:predict".encode() in reply.body, (path, reply.body)

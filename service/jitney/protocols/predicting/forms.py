@@ -69,7 +69,8 @@ class FormsDecoder:
         if sent.name in media.CSV_TYPES and not _is_json_object(body):
             if self._description.handler and self._description.handler.reads:
                 raise InvalidRequestError(
-                    "the model's handler takes no table; send rows as JSON, or upload the file with curl -F"
+                    "the model's handler takes no table, since CSV does not say which cells are numbers; send rows as "
+                    "JSON, score the file with `jitney predict`, or give the handler its bytes with curl -F"
                 )
             header = _STATED.get(sent.options.get("header", ""), header)
             sheet = self._csv.read(body, sent.options.get("charset"), header)

@@ -127,7 +127,17 @@ def text_reader(description: Description) -> TextReader:
     return reader
 
 
+def refuse_handler(description: Description) -> None:
+    """For the text routes. A handler's rows and answers have no place in their forms, and it must not be left out."""
+    if description.handler:
+        name = description.name
+        raise InvalidRequestError(
+            f"model {quote(name)} has a handler.py, which this route cannot run; call /v1/models/{name}:predict"
+        )
+
+
 def text_task(description: Description, name: str) -> tuple[TextReader, Head]:
+    refuse_handler(description)
     task = description.task
     if task is None or task.name != name:
         has = f"its task is {task.name}" if task else f"it takes {description.why_no_task or 'tensors only'}"

@@ -11,7 +11,14 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from jitney.protocols.json_text.json_body import opens_with, read_envelope, read_items, read_part
-from jitney.protocols.predicting.items import JsonExchange, each_item, head_answers, text_reader, text_task
+from jitney.protocols.predicting.items import (
+    JsonExchange,
+    each_item,
+    head_answers,
+    refuse_handler,
+    text_reader,
+    text_task,
+)
 from jitney.protocols.predicting.other_fields import Direction
 from jitney.protocols.predicting.predict import PredictDecoder
 from jitney.protocols.text_apis.rerank import RerankDecoder
@@ -150,6 +157,7 @@ class TokenizeDecoder:
     is_slow = True
 
     def __init__(self, description: Description, settings: Settings) -> None:
+        refuse_handler(description)
         self._reader, self._settings = text_reader(description), settings
 
     def decode(self, body: bytes, headers: Headers) -> Decoded:
@@ -189,6 +197,7 @@ class AnyTaskDecoder:
     is_slow = True
 
     def __init__(self, description: Description, settings: Settings) -> None:
+        refuse_handler(description)
         text_reader(description)
         assert description.task is not None
         self._task, self._settings = description.task.name, settings
