@@ -24,7 +24,7 @@ GAUGES = ["held_bytes", "body_bytes", "queue_requests", "queue_rows", "queue_byt
 THROUGH_CAT = ["bash", "-c", 'exec "$@" 2> >(exec cat >&2)', "-", *JITNEY]
 FLAGS = [
     *("--max-memory-bytes", BUDGET_MIB * 2**20, "--max-upload-seconds", 10, "--grpc-port", 0, "--admin-key", "admin"),
-    *("--drain-seconds", DRAIN_SECONDS, "--shutdown-seconds", SHUTDOWN_SECONDS),
+    *("--drain-seconds", DRAIN_SECONDS, "--shutdown-seconds", SHUTDOWN_SECONDS, "--allow-code"),
 ]
 
 
