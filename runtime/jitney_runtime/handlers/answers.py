@@ -36,7 +36,7 @@ def _plain(value: Any) -> Any:
                 if isinstance(value, float)
                 else orjson.loads(orjson.dumps(np.float32(value), None, _NUMPY))
             )
-        return "Infinity" if value > 0 else "-Infinity" if value < 0 else "NaN"
+        return json.dumps(float(value))  # NaN, Infinity or -Infinity
     if isinstance(value, Mapping):
         return {_plain(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple) or (type(value) is np.ndarray and value.ndim and value.dtype == np.float32):

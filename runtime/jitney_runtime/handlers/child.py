@@ -20,7 +20,7 @@ import numpy as np
 from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.handlers.messages import Failure, Packed, Tensors, encode, pack, receive, send, unpack
-from jitney_runtime.handlers.program import Link, Program, use_sources, words_of
+from jitney_runtime.handlers.program import CODE_FAILED, Link, Program, use_sources, words_of
 
 _STARTED = time.time() - 0.02  # files' clock lags by up to a tick
 
@@ -105,7 +105,7 @@ def _run(program: Program, link: Link, verb: str, stacks: list[tuple[int, Packed
             raise RuntimeError(f"{len(results)} results for {len(requests)} requests")
     except Exception as error:
         link.log_traceback(error)
-        results = [Failure("the model's code failed; the server's log has the cause")] * len(requests)
+        results = [CODE_FAILED] * len(requests)
     replies, start = [], 0
     for size, _, _ in stacks:
         own, start = results[start : start + size], start + size

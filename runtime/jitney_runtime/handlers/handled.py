@@ -251,7 +251,8 @@ def converted(array: Array, spec: TensorSpec) -> Array:
 
 def _with_batch_axis(stacked: Array, spec: TensorSpec, axis: int | None) -> Array:
     if spec.shape is not None:
-        wanted, given = [size for index, size in enumerate(spec.shape) if index != axis], stacked.shape[1:]
+        wanted = [size for index, size in enumerate(spec.shape) if index != axis]
+        given = stacked.shape[1:]
         if wanted == [1] and not given:  # as in the plain row form
             stacked, given = stacked[:, None], (1,)
         if not replace(spec, shape=tuple(wanted)).accepts(given):

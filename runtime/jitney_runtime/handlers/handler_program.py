@@ -12,7 +12,8 @@ import numpy as np
 from jitney_runtime.core.code import ANSWER, ROW, UPLOAD, holding
 from jitney_runtime.core.errors import LoadError
 from jitney_runtime.handlers.answers import as_json
-from jitney_runtime.handlers.program import Failure, Link, Tensors, import_file, in_halves
+from jitney_runtime.handlers.messages import Failure, Tensors
+from jitney_runtime.handlers.program import Link, import_file, in_halves
 
 METHODS = ("preprocess", "predict", "postprocess")
 ONLY_INPUT = ""  # the name of an array that preprocess gives with none

@@ -126,7 +126,8 @@ class Instances:
 
     def _lose(self, process: Process, error: Exception) -> Exception:
         """Whatever has gone wrong, what it sends next could be taken for another batch's answers."""
-        is_overdue, about = process.is_overdue or isinstance(error, TimeoutError), {"model": self._source.name}
+        is_overdue = process.is_overdue or isinstance(error, TimeoutError)
+        about = {"model": self._source.name}
         if is_overdue:
             log.error("handler stopped", extra=about | {"pid": process.pid, "limit": self._limit})
         elif not isinstance(error, EOFError | OSError):

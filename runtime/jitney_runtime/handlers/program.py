@@ -15,12 +15,11 @@ from typing import Any, Protocol, TypeVar
 
 from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import shorten
-from jitney_runtime.handlers.messages import Failure as Failure
-from jitney_runtime.handlers.messages import Tensors as Tensors
-from jitney_runtime.handlers.messages import pack, receive, send, unpack
+from jitney_runtime.handlers.messages import Failure, Tensors, pack, receive, send, unpack
 
 LONGEST_MESSAGE = 2000
 LONGEST_LOG_TEXT = 2**15
+CODE_FAILED = Failure("the model's code failed; the server's log has the cause")
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,7 +61,7 @@ class Link:
         if isinstance(error, ValueError):
             return Failure(words_of(error) or type(error).__name__, "invalid")
         self.log_traceback(error)
-        return Failure("the model's code failed; the server's log has the cause")
+        return CODE_FAILED
 
     def call(self, model: str, version: str | None, inputs: Tensors, envelope: Envelope) -> Tensors | Failure:
         """Runs a request on another model, and waits for it."""

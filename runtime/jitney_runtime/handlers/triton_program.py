@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import LoadError, quote
 from jitney_runtime.handlers import triton_utils
-from jitney_runtime.handlers.program import Failure, Link, Tensors, batches_in, in_halves, words_of
+from jitney_runtime.handlers.messages import Failure, Tensors
+from jitney_runtime.handlers.program import Link, batches_in, in_halves, words_of
 from jitney_runtime.handlers.triton_completion import ModelConfig
 from jitney_runtime.handlers.triton_utils import InferenceRequest, InferenceResponse, Tensor, TritonError
 

@@ -1,6 +1,7 @@
 """What a model.py imports as `triton_python_backend_utils`: the names in Triton's docs for its Python backend.
 
-Those that jitney lacks are here too, and raise an error that names them.
+Those that jitney lacks are here too, and raise an error that names them. What only triton_program.py uses starts with
+an underscore, so that a model sees no other names than Triton's.
 """
 
 import enum
