@@ -23,15 +23,17 @@ COPY . .
 
 
 FROM source AS build-gpu
+ARG EXTRAS=""
 RUN pip --python /opt/jitney/bin/python install --no-cache-dir --constraint constraints.txt \
-    --constraint docker/cuda-constraints.txt '.[cuda,grpc,s3,tracing]'
+    --constraint docker/cuda-constraints.txt ".[cuda,grpc,s3,tracing${EXTRAS:+,$EXTRAS}]"
 
 
 FROM source AS build-cpu
+ARG EXTRAS=""
 # The package asks for nvcc and for onnxruntime's GPU wheel, and this image needs neither.
 RUN sed -i -e 's/onnxruntime-gpu/onnxruntime/' -e '/"cuda-toolkit/d' pyproject.toml constraints.txt \
     && pip --python /opt/jitney/bin/python install --no-cache-dir --constraint constraints.txt \
-        --config-settings cmake.define.JITNEY_CUDA=OFF '.[grpc,s3,tracing]'
+        --config-settings cmake.define.JITNEY_CUDA=OFF ".[grpc,s3,tracing${EXTRAS:+,$EXTRAS}]"
 # Never used: onnxruntime's second copy of itself for C programs, test suites and debugging symbols.
 WORKDIR /opt/jitney/lib/python3.11/site-packages
 RUN rm onnxruntime/capi/libonnxruntime.so.* \

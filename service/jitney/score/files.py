@@ -77,4 +77,7 @@ def table_output(
 
 def _require_pyarrow() -> None:
     if importlib.util.find_spec("pyarrow") is None:
-        raise JitneyError("Parquet needs pyarrow; install jitney's parquet extra: pip install '.[parquet]'")
+        raise JitneyError(
+            "Parquet needs pyarrow; install jitney's parquet extra with `pip install '.[parquet]'`, "
+            "or build the image with `--build-arg EXTRAS=parquet`"
+        )
