@@ -22,8 +22,10 @@ from jitney_runtime.remote.child import PR_SET_PDEATHSIG
 JITNEY = [sys.executable, "-P", "-m", "jitney"]
 STOP_SECONDS = 5
 MOST_LOG_BYTES = 2**24  # that are read
-# Beside a real server, these would take its port, or ask for its host name and its callers' keys.
-NOT_INHERITED = ("JITNEY_GRPC_PORT", "JITNEY_TLS_", "JITNEY_API_KEY_FILE", "JITNEY_WATCH")
+# These are meant for a real server. They would take its port, move the routes, or let its callers in.
+NOT_INHERITED = tuple(
+    f"JITNEY_{name}" for name in ("HOST", "PORT", "GRPC_PORT", "ROOT_PATH", "TLS_", "API_KEY", "ADMIN_KEY", "WATCH")
+)
 
 
 def example_request(model: str, flags: list[str]) -> Request:

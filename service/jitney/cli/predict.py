@@ -37,7 +37,8 @@ def predict(
     if given and is_url(target):
         flag = given[0].partition("=")[0]
         raise JitneyError(f"{flag} cannot change a server that is already running; give it to that `jitney serve`")
-    settings = read_settings(flags)
+    # It listens on none of these. Kubernetes sets JITNEY_PORT to a URL beside a service of that name.
+    settings = read_settings(flags | {"port": 0, "grpc_port": 0, "root_path": ""})
     deciding = {"--device": settings.device, "--set": list(settings.set), "--allow-code": settings.allow_code}
     # Rows are many small lists in no cycles, which the collector would look through again and again.
     gc.freeze()

@@ -54,7 +54,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
         versions, version = service.repository.versions(model), request.path_params.get("version")
         readiness = {"name": model, "ready": versions.named(version).state == "ready"}
         statuses = [_status(entry) for each, entry in reversed(versions.entries.items()) if version in (None, each)]
-        return {"model_version_status": statuses, **readiness, **_as_openai_model(model, service)}
+        default = {"default_version": versions.named(None).version} if len(statuses) > 1 else {}
+        return {"model_version_status": statuses, **default, **readiness, **_as_openai_model(model, service)}
 
 
 def _status(entry: Entry) -> dict[str, Any]:

@@ -10,13 +10,15 @@ import msgspec
 from jitney.bench.endpoint import Body
 from jitney.score.client import Client, Reply
 from jitney.score.rows import Bad, Form, Input, encode
+from jitney.score.witness import STRICT, are_close
 from jitney_runtime.core.errors import InvalidRequestError, JitneyError
+from jitney_runtime.core.tasks.pictures import CURL_ADVICE
 
 PIECES = 8
 
 Answer = msgspec.Raw | Bad
-# It counts from the start of a request of one row.
-_PLACE = re.compile(r"^(item|row|instance|picture) 0( \(line \d+\))?(?:([:,] )| )")
+# It counts from the start of a request of one row, and not of the file.
+_PLACE = re.compile(r"^(?:(item|row|instance|picture) 0|line \d+)( \(line \d+\))?(?:([:,] )| )")
 
 
 class Suspect(Bad):
@@ -56,6 +58,16 @@ class Asker:
         (answer,) = self._answers([row])
         return Bad(answer.error) if isinstance(answer, Bad) else answer
 
+    def try_together(self, rows: list[Any], answers: list[Answer]) -> bool:
+        """Lets rows share requests if these then get the `answers` that they got alone. False if they cannot tell."""
+        alone = [each for each in answers if not isinstance(each, Bad)]
+        if len(set(map(bytes, alone))) < 2:
+            return False
+        _, reply = self.ask([row for row, each in zip(rows, answers, strict=True) if not isinstance(each, Bad)])
+        if reply.status == 200 and are_close(encode(alone), encode(predictions_in(reply)), STRICT):
+            self.most_rows = sys.maxsize
+        return True
+
     def ask(self, rows: list[Any]) -> tuple[Body | None, Reply]:
         """One try, with the body that was sent last."""
         try:
@@ -71,7 +83,7 @@ class Asker:
         if reply.status == 200 and len(found := predictions_in(reply)) == len(rows):
             return [*found]
         if len(rows) == 1:
-            error = _without_place(reply.error) if reply.status != 200 else f"the model gave {len(found)} answers"
+            error = _about_a_row(reply.error) if reply.status != 200 else f"the model gave {len(found)} answers"
             return [Suspect(error) if reply.status == 500 else Bad(error)]
         size = -(-len(rows) // (2 if reply.status == 413 else PIECES))
         answers = [each for piece in _cut(rows, size) for each in self._answers(piece)]
@@ -80,8 +92,11 @@ class Asker:
         return answers
 
 
-def _without_place(error: str) -> str:
-    return _PLACE.sub(lambda match: "" if match[3] else f"the {match[1].replace('item', 'row')} ", error)
+def _about_a_row(error: str) -> str:
+    """Without what is true only of the request."""
+    return _PLACE.sub(
+        lambda match: "" if match[3] else "the picture " if match[1] == "picture" else "the row ", error
+    ).removesuffix(CURL_ADVICE)
 
 
 def _cut(rows: list[Any], size: int) -> Iterator[list[Any]]:

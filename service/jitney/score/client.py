@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from jitney.bench.endpoint import Body, Endpoint, complaint
-from jitney.bench.remote_model import RemoteModel, explain
+from jitney.bench.remote_model import explain
 from jitney_runtime.core.errors import JitneyError, quote_all, shorten
 
 # With no answer to any request for so long, the run stops.
@@ -24,6 +24,7 @@ AWAY_SECONDS = 10
 BUSY_SECONDS = 300
 REPLY_SECONDS = 600
 BUSY, AWAY, ABOUT_ROWS = (429, 503), (408, 502, 504), (400, 413, 422, 500)
+NO_SUCH_ROUTE = (403, 404, 405, 501)
 
 _MODEL_PATH = re.compile(r"(.*)/v[12]/models/([^/]+?)(?:/versions/([^/]+?))?(?:/infer|:predict)?")
 
@@ -38,9 +39,17 @@ class Reply(NamedTuple):
 
 
 class _Metadata(msgspec.Struct):
-    versions: list[str]
-    inputs: Any
-    outputs: Any
+    versions: list[str] = []
+    inputs: Any = None
+    outputs: Any = None
+
+
+class _Listing(msgspec.Struct):
+    models: list[str]
+
+
+class _Status(msgspec.Struct):
+    default_version: str
 
 
 class Client:
@@ -53,34 +62,57 @@ class Client:
         self._closed = threading.Event()
         self._last_answer: float | None = None
         self._last_said = 0.0
-        self.version = ""
-        named = _MODEL_PATH.fullmatch(endpoint.path) or _MODEL_PATH.fullmatch(RemoteModel.find(endpoint).endpoint.path)
-        assert named is not None
-        root, name, version = named.groups()
+        root, name, version = self._locate(endpoint.path)
         self.name = unquote(name)
-        about = self._read(f"{root}/v2/models/{name}" + (f"/versions/{version}" if version else ""), _Metadata)
-        if len(about.versions) != 1:
-            # One may be a canary, and a file should not hold the answers of two.
-            url = replace(endpoint, path=f"{root}/v2/models/{name}/versions/").url
-            raise JitneyError(f"the server has versions {quote_all(about.versions)} of the model; name one as {url}N")
-        self.version, self.signature = about.versions[0], [about.inputs, about.outputs]
-        versioned = f"models/{name}/versions/{quote(self.version, safe='')}"
-        self._predict, self._ready = f"{root}/v1/{versioned}:predict", f"{root}/v2/{versioned}/ready"
-        config = self._read(f"{root}/v2/{versioned}/config", dict[str, Any])
-        # Otherwise the rows of one request may change each other's answers.
-        self.is_batched = "dynamic_batching" in config or bool(config.get("max_batch_size"))
+        model = f"models/{name}" + (f"/versions/{version}" if version else "")
+        about = self._read(f"{root}/v2/{model}", _Metadata) or _Metadata()
+        self.version, self.signature = unquote(version or ""), [about.inputs, about.outputs]
+        if about.versions and not version:
+            # A file should not hold the answers of two, as it would with a canary or after a reload.
+            self.version = about.versions[0] if len(about.versions) == 1 else self._default_version(root, model)
+        config = None
+        if self.version:
+            versioned = f"models/{name}/versions/{quote(self.version, safe='')}"
+            config = self._read(f"{root}/v2/{versioned}/config", dict[str, Any])
+            # A server that has no routes for a version may still list one.
+            model = versioned if config is not None or len(about.versions) > 1 else model
+        self._predict, self._ready = f"{root}/v1/{model}:predict", f"{root}/v2/{model}/ready"
+        # If not, it may be another server, or a gateway that passes only :predict.
+        self.is_described = config is not None
+        # If not, the rows of one request may change each other's answers.
+        self.is_batched = config is not None and ("dynamic_batching" in config or bool(config.get("max_batch_size")))
+
+    def _locate(self, path: str) -> tuple[str, str, str | None]:
+        """The routes' prefix, and the model and version as a URL spells them."""
+        if named := _MODEL_PATH.fullmatch(path):
+            return named[1], named[2], named[3]
+        root = re.sub("/v[12](/models)?$", "", path)
+        listing = self._read(f"{root}/v1/models", _Listing)
+        if listing and len(listing.models) == 1:
+            return root, quote(listing.models[0], safe=""), None
+        found = (
+            f"has {len(listing.models)} models ready ({quote_all(listing.models)})" if listing else "lists no models"
+        )
+        raise JitneyError(f"the server {found}; name one as {replace(self._server, path=root).url}/v2/models/NAME")
+
+    def _default_version(self, root: str, model: str) -> str:
+        if status := self._read(f"{root}/v1/{model}", _Status):
+            return status.default_version
+        url = replace(self._server, path=f"{root}/v2/{model}/versions/").url
+        raise JitneyError(f"the server does not say which version of the model is its default; name one as {url}N")
 
     def predict(self, body: Body, accept: str = "application/json") -> Reply:
         """Its status is 200, or one that the rows may have caused."""
         reply = self._ask(self._predict, body, accept)
-        if reply.status == 404:
+        if reply.status == 404 and self.is_described:
             raise JitneyError(f"the server no longer has version {self.version} of the model: {explain(*reply)}")
         if reply.status != 200 and reply.status not in ABOUT_ROWS:
             raise JitneyError(f"the server refuses the request: {explain(*reply)}")
         return reply
 
     def wait_until_ready(self) -> None:
-        self._read(self._ready, msgspec.Raw)
+        if self.is_described and (reply := self._ask(self._ready, None, "application/json")).status != 200:
+            raise JitneyError(f"the model is no longer ready: {explain(*reply)}")
 
     def close(self) -> None:
         """Requests in flight end with an error."""
@@ -93,13 +125,14 @@ class Client:
             self._idle.get().close()
 
     def _read(self, path: str, kind: Any) -> Any:
+        """None if the server has no such thing."""
         reply = self._ask(path, None, "application/json")
-        if reply.status != 200:
+        if reply.status == 200:
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(reply.body, type=kind)
+        elif reply.status not in NO_SUCH_ROUTE:
             raise JitneyError(f"cannot read the model's description: {explain(*reply)}")
-        try:
-            return msgspec.json.decode(reply.body, type=kind)
-        except msgspec.DecodeError as error:
-            raise JitneyError(f"{self._server.url} does not answer as a jitney server does ({error})") from error
+        return None
 
     def _ask(self, path: str, body: Body | None, accept: str) -> Reply:
         since: dict[float, float] = {}  # by patience

@@ -21,9 +21,11 @@ from jitney_runtime.core.errors import JitneyError, quote, quote_all
 
 _is_unnamed = re.compile(r"(Unnamed: [0-9]++(\.[0-9]++)?)?").fullmatch  # such as pandas' index
 _is_json_number = re.compile(r"-?(0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?").fullmatch
+_is_like_a_list = re.compile(r"\[[-+0-9.eE, \[\]]*+").fullmatch
 # 1,234 could be a thousand, so it tells nothing.
 _is_surely_a_fraction = re.compile(r"[-+]?(?![1-9][0-9]{0,2}[.,][0-9]{3}$)[0-9]++([.,])[0-9]++").fullmatch
 ROWS_THAT_TELL = 1000
+SENT_HEADER_LINE = 2  # of a request, below the line that declares the separator
 PIECE_CELLS = 8192  # that stay in the processor's cache
 
 
@@ -44,6 +46,7 @@ class CsvInput(Input):
         first = [self._cells(row) for row in rows if type(row) is not Bad]
         self._has_decimal_commas = _has_decimal_commas(first, opening.separator)
         self._numeric = {name for name in self.columns if self._is_numeric(self.kept(first, name))}
+        self.list_columns = frozenset(name for name in self.columns if _are_mostly_lists(self.kept(first, name)))
         self._tries = self._misses = 0
 
     def blocks(self) -> Iterator[Block]:
@@ -115,6 +118,8 @@ class CsvInput(Input):
     def values(self, rows: list[Any], column: str) -> Sequence[Any]:
         """For a model that takes no table, and so cannot say which columns hold numbers."""
         cells = self.kept(rows, column)
+        if column in self.list_columns:
+            return [msgspec.Raw(cell) if _is_list_of_numbers(cell) else cell or None for cell in cells]
         if column not in self._numeric:
             return cells
         numbers = map(self._with_points, cells)
@@ -164,6 +169,21 @@ class CsvInput(Input):
     def _with_points(self, cell: str) -> str:
         """In a file of decimal commas, a cell with a point becomes no number."""
         return cell.replace(".", "?").replace(",", ".") if self._has_decimal_commas else cell
+
+
+def _are_mostly_lists(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(_is_list_of_numbers, cells)) > sum(map(bool, cells))
+
+
+def _is_list_of_numbers(cell: str) -> bool:
+    """As pandas writes a column of vectors."""
+    if not _is_like_a_list(cell):
+        return False
+    try:
+        msgspec.json.decode(cell, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
 
 
 def _has_decimal_commas(rows: list[Sequence[str]], separator: str) -> bool:

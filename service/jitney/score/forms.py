@@ -4,9 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from typing import Any
 
+from jitney.protocols.json_text.json_body import NOT_JSON
+from jitney.protocols.tabular.csv_header import HEADER_ON_LINE, NEEDS_HEADER
+from jitney.protocols.tabular.tables import NO_TABLE, UNKNOWN_COLUMN
 from jitney.score.asking import Asker
 from jitney.score.client import Client
+from jitney.score.csv_input import SENT_HEADER_LINE
 from jitney.score.line_inputs import JsonLines
+from jitney.score.picture_input import PictureFolder
 from jitney.score.rows import Bad, Form, Input, encode
 from jitney_runtime.core.errors import JitneyError, quote, quote_all
 
@@ -14,13 +19,16 @@ MOST_CHOICES = 256
 SAMPLED_BLOCKS = 16
 # Two other columns, such as an id and a text, would pass for a pair and get a wrong answer.
 PAIRS = [["text", "text_pair"], ["query", "text"], ["query", "document"], ["query", "passage"]]
-_NO_TABLE = "takes no table"
 
 
 def find_form(client: Client, source: Input, keep: Sequence[str]) -> Form:
+    if isinstance(source, PictureFolder):
+        _require_pictures(client, source)
     if source.has_plain_rows:
         return Form("value", source.columns)
-    if source.is_table and source.columns and (form := _table_form(client, source, keep)):
+    is_table = client.is_described and source.is_table and source.columns
+    has_lists = bool(source.list_columns.difference(keep))  # which a table could take only as text
+    if is_table and not has_lists and (form := _table_form(client, source, keep)):
         return form
     # Records get every chance first, or one with a misspelt key would pass for a lone value and set the form.
     for forms_for in (_as_records, _as_values):
@@ -28,6 +36,8 @@ def find_form(client: Client, source: Input, keep: Sequence[str]) -> Form:
             for rivals in forms_for(source, row, keep):
                 if form := _only_accepted(client, source, rivals, [row]):
                     return form
+    if is_table and has_lists and (form := _table_form(client, source, keep)):
+        return form
     # Each row will say what is wrong with it.
     if isinstance(source, JsonLines):
         return Form("whole", list(keep))
@@ -40,22 +50,32 @@ def columns_read(source: Input, form: Form) -> list[str]:
     return form.columns
 
 
+def _require_pictures(client: Client, source: PictureFolder) -> None:
+    for rows, _ in islice(source.blocks(), 1):
+        _, reply = Asker(client, source, Form("value", source.columns)).ask(rows[:1])
+        if reply.status == 400 and NOT_JSON in reply.error:
+            raise JitneyError(f"{source.path} does not fit the model: it holds pictures, and the model takes none")
+
+
 def _table_form(client: Client, source: Input, keep: Sequence[str]) -> Form | None:
     """A table of no rows is enough to have its columns checked."""
     forms = [[Form("table", names) for names in rivals if names] for rivals in _choices(source.columns, keep)]
     forms = list(filter(None, forms))
     _, reply = Asker(client, source, forms[0][0]).ask([])
-    if reply.status != 200 and _NO_TABLE in reply.error:
+    if reply.status != 200 and NO_TABLE in reply.error:
         return None
     for rivals in forms:
         if form := _only_accepted(client, source, rivals, []):
             return form
     # Of the two refusals, show the one that is not about a kept column.
-    if any(f"unknown column {quote(name)}" in reply.error for name in keep):
+    if any(f"{UNKNOWN_COLUMN} {quote(name)}" in reply.error for name in keep):
         _, reply = Asker(client, source, forms[-1][0]).ask([])
-    cause = reply.error.removeprefix("the header on line 2: ").replace("line 2", "its first line").split(", or send")[0]
-    advice = "; name a column that is not the model's with --keep" if "header" not in cause else ""
-    raise JitneyError(f"{source.path} does not fit the model: {cause}{advice}")
+    if NEEDS_HEADER in reply.error:
+        cause = f"it needs a header row, and its first line holds values ({quote_all(source.columns)})"
+    else:
+        cause = reply.error.removeprefix(f"{HEADER_ON_LINE} {SENT_HEADER_LINE}: ")
+        cause += "; name a column that is not the model's with --keep"
+    raise JitneyError(f"{source.path} does not fit the model: {cause}")
 
 
 def _only_accepted(client: Client, source: Input, rivals: list[Form], rows: list[Any]) -> Form | None:

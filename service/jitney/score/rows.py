@@ -38,6 +38,7 @@ class Form(NamedTuple):
 class Input(ABC):
     columns: list[str]
     own_kept: Sequence[str] = ()  # kept without being asked for
+    list_columns: frozenset[str] = frozenset()  # whose cells are lists of numbers, written as text
     has_plain_rows = False  # they are already what :predict takes
     is_table = False  # each row has a value in every column, and nothing is nested
 

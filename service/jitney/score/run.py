@@ -1,6 +1,7 @@
 """From a model or a URL, and an input, to a whole output."""
 
 import os
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ from jitney.score.scoring import Scoring
 from jitney.score.unfinished import CannotResumeError, Done, State, Unfinished
 from jitney.score.witness import ModelChangedError
 from jitney_runtime.core.errors import JitneyError, quote_all
+
+_is_like_an_address = re.compile(r"[\w.-]+:\d+(/.*)?").fullmatch
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,8 @@ def _connected(job: Job, progress: Progress, on_log_error: Callable[[str], None]
         with closing(Client(Endpoint.parse(job.target, job.api_key), progress.say)) as client:
             yield client
         return
+    if _is_like_an_address(job.target) and not os.path.lexists(job.target):
+        raise JitneyError(f"there is no model at {job.target}; for a server, write http://{job.target}")
     progress.say(f"Loading {job.target}")
     # The key keeps the machine's other users out.
     server = local_server.serving(job.target, job.flags, secrets.token_hex(16), on_log_error)

@@ -40,6 +40,7 @@ class Scoring:
         self._client, self._source, self._keep = client, source, keep
         self._work, self._state, self._progress = work, state, progress
         self._asker = Asker(client, source, state.form)
+        self._is_batching_known = client.is_described
         self._done = state.done
         self._chunk_rows = FEWEST_ROWS
         self._saved_at = time.monotonic()
@@ -98,6 +99,8 @@ class Scoring:
                 each.check(self._client)  # or the model fails on every row, and none is to blame
         if not self._state.witnesses:
             self._find_witnesses(rows, answers)
+        if not self._is_batching_known:
+            self._is_batching_known = self._asker.try_together(rows, answers)
         lines = self._append(rows, answers)
         self._progress.show(self._done, expected_rows)
         if self._saving and self._saving.done():

@@ -32,7 +32,7 @@ class Witness(msgspec.Struct):
     @classmethod
     def of(cls, client: Client, body: Body, reply: bytes) -> "Witness":
         again = client.predict(body)
-        is_steady = again.status == 200 and _are_close(reply, again.body, STRICT)
+        is_steady = again.status == 200 and are_close(reply, again.body, STRICT)
         return cls(body.data, body.headers["Content-Type"], reply, is_steady)
 
     def check(self, client: Client, tolerance: float = STRICT) -> None:
@@ -41,15 +41,15 @@ class Witness(msgspec.Struct):
             reply = client.predict(self.body)
             if reply.status != 200:
                 client.wait_until_ready()  # a crash that some other row caused may have caught it
-            elif not self.is_steady or _are_close(self.reply, reply.body, tolerance):
+            elif not self.is_steady or are_close(self.reply, reply.body, tolerance):
                 return
             else:
                 answers.append(reply.body)
         if not answers:
             raise WitnessError(f"the model now fails on a row that it answered before: {reply.error}")
         # Answers that differ among themselves come from batches shared with other callers.
-        is_noise = not all(_are_close(answers[0], each, STRICT) for each in answers)
-        if not (is_noise and all(_are_close(self.reply, each, LOOSE) for each in answers)):
+        is_noise = not all(are_close(answers[0], each, STRICT) for each in answers)
+        if not (is_noise and all(are_close(self.reply, each, LOOSE) for each in answers)):
             raise ModelChangedError("the model has changed: a row now gets another answer")
 
     def headings(self, client: Client) -> list[str]:
@@ -68,7 +68,7 @@ class ModelChangedError(WitnessError):
     """Its answers are no longer those of the rows that are done."""
 
 
-def _are_close(first_reply: bytes, second_reply: bytes, tolerance: float) -> bool:
+def are_close(first_reply: bytes, second_reply: bytes, tolerance: float) -> bool:
     def match(first: Any, second: Any, scale: float = 0) -> bool:
         if isinstance(first, dict) and isinstance(second, dict):
             return first.keys() == second.keys() and all(match(first[key], second[key]) for key in first)

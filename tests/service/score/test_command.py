@@ -8,11 +8,14 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from jitney.score import model_files
+from jitney.score.client import Client
+from jitney.score.rows import instances
 from jitney_runtime.core.errors import JitneyError
 from tests.support import graphs
 from tests.support.graphs import save
@@ -49,11 +52,41 @@ def test_a_model_on_disk_is_killed_with_the_command_and_goes_on_unchanged(tmp_pa
     assert [float(row["y"]) for row in read(output)[1:]] == list(range(1, count + 1))
 
 
-def test_a_model_on_disk(tmp_path):
+def test_a_model_on_disk_ignores_a_real_servers_variables(tmp_path, monkeypatch):
+    files = dict.fromkeys(["API_KEY_FILE", "ADMIN_KEY_FILE", "TLS_CERT_FILE", "TLS_KEY_FILE"], tmp_path / "none")
+    for name, value in (files | {"PORT": "tcp://127.0.0.1:8000", "ROOT_PATH": "/ml", "API_KEY": "k"}).items():
+        monkeypatch.setenv(f"JITNEY_{name}", str(value))
     model, source = save(tmp_path / "m", graphs.plus(1, 1)), write_lines(tmp_path / "in.jsonl", [[1], [2]])
     done = run_jitney("predict", model, source, tmp_path / "out.jsonl", "--device", "cpu")
     assert (done.returncode, "2 rows, none bad" in done.stdout) == (0, True), done.stderr
     assert (tmp_path / "out.jsonl").read_text() == '{"prediction":[2.0]}\n{"prediction":[3.0]}\n'
+
+
+def test_no_one_else_can_use_the_commands_own_server(tmp_path, monkeypatch):
+    model, statuses = save(tmp_path / "m", graphs.plus(1, 1)), []
+    monkeypatch.setenv("JITNEY_API_KEY", "usual")
+    monkeypatch.setenv("JITNEY_ADMIN_KEY", "admin")
+    monkeypatch.setenv("JITNEY_DEVICE", "cpu")
+
+    def client_after_others(endpoint, say):
+        for key in (None, "usual", "admin"):
+            statuses.append(replace(endpoint, path="/v1/models/m:predict", api_key=key).ask(instances([[1]]))[0])
+        return Client(endpoint, say)
+
+    monkeypatch.setattr("jitney.score.run.Client", client_after_others)
+    assert predict(str(model), write_lines(tmp_path / "in.jsonl", [[1]]), tmp_path / "out.jsonl").bad_rows == 0
+    assert statuses == [401] * 3
+
+
+@pytest.mark.parametrize(("model", "shares_requests"), [("plus1", True), ("centred", False)])
+def test_a_gateway_that_passes_only_predict(proxy, tmp_path, model, shares_requests):
+    proxy.rename = lambda path: path if path == f"/v1/models/{model}:predict" else "/nothing"
+    rows = [[row, 0] if shares_requests else [row] for row in range(200)]
+    source = tmp_path / "in.csv"
+    source.write_text("".join(",".join(map(str, row)) + "\n" for row in ["ab"[: len(rows[0])], *rows]))
+    predict(f"{proxy.url}/v1/models/{model}:predict", source, tmp_path / "out.jsonl")
+    expected = [{"prediction": [row[0] + 1, 1] if shares_requests else [0]} for row in rows]
+    assert (read(tmp_path / "out.jsonl"), len(proxy.bodies) < len(rows)) == (expected, shares_requests)
 
 
 def test_a_models_fingerprint_is_of_its_own_files(tmp_path):
@@ -87,6 +120,8 @@ def test_a_server_that_is_down(tmp_path):
         url = f"http://127.0.0.1:{ours.getsockname()[1]}/v2/models/m"
         with pytest.raises(JitneyError, match="no answer from"):
             predict(url, write_lines(tmp_path / "in.jsonl", [1]), tmp_path / "out.csv")
+        with pytest.raises(JitneyError, match=f"write {url}"):
+            predict(url.removeprefix("http://"), tmp_path / "in.jsonl", tmp_path / "out.csv")
         done = run_jitney("predict", url, tmp_path / "in.jsonl", tmp_path / "out.csv", "--device", "cpu")
     assert (done.returncode, "--device cannot change" in done.stderr) == (1, True)
 
@@ -113,10 +148,12 @@ def test_keys_and_versions(tmp_path, monkeypatch):
             predict(server.url, source, output, key="key")
         (tmp_path / "m" / "model.yaml").write_text("versions: all")
         assert server.admin("load", "m").status == 200
-        with pytest.raises(JitneyError, match="/versions/N"):
-            predict(server.url, source, output, key="key")
         predict(f"{server.url}/v2/models/m/versions/1", source, output, key="key")
-    assert read(output) == [{"prediction": [2]}]
+        predict(f"{server.url}/v1/models", source, latest := tmp_path / "latest.jsonl", key="key")
+        (tmp_path / "m" / "model.yaml").write_text("canary: {version: 2, share: 1}")
+        assert server.admin("load", "m").status == 200
+        predict(f"{server.url}/v1/models/m:predict", source, stable := tmp_path / "stable.jsonl", key="key")
+    assert [read(each) for each in (output, latest, stable)] == [[{"prediction": [each]}] for each in (2, 3, 2)]
 
 
 @pytest.mark.slow

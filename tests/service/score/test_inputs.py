@@ -15,6 +15,7 @@ from PIL import Image
 
 from jitney.score import csv_input
 from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.tasks import pictures
 from tests.support.task_models import b64, file_of
 
 PEOPLE = 'id,age,city,visits,member\n007,1.5,"Oslo, Å",3,true\n008,,"two\nlines",4,false\n9,1.234,,5,1\n'
@@ -85,6 +86,23 @@ def test_a_csv_row_gets_what_predict_gives_it_alone(scorer, score, seed):
 def test_a_number_that_may_be_thousands_is_an_error(score):
     rows = score("gaps", "Height;body weight\n1,5;2,25\n1.234;2\n")
     assert rows[0] == {"prediction": [1.5, 2.25]} and "ambiguous" in rows[1]["error"]
+
+
+def test_a_csv_cell_may_hold_a_vector(score):
+    rows = score("plus1", 'id,x\n1,"[1, 2.5]"\n2,"[1,"\n3,"[3,4]"\n', "id")
+    assert [row.get("prediction") for row in rows] == [[2, 3.5], None, [4, 5]]
+    assert predictions(score("words", 'text\n"[1, 2]"\n')) == ["[1, 2]"]
+
+
+def test_an_error_says_nothing_of_the_request_that_carried_its_row(score, tmp_path):
+    assert score("embed", "a\nb\n" + "a " * 900, kind=".txt")[2]["error"].startswith("the row has 902 tokens")
+    lines = ["age,city,visits,member", *["1,a,1,true"] * 4, f"1,{'a' * 200_000},x,true"]
+    assert score("people", "\n".join(lines))[4]["error"].startswith("the row has a cell of over")
+    (folder := tmp_path / "pictures").mkdir()
+    (folder / "a.png").write_text("no picture")
+    assert score("colours", folder)[0]["error"] == f"the picture is not one of {', '.join(pictures.FORMATS)}"
+    with pytest.raises(JitneyError, match="holds pictures, and the model takes none"):
+        score("plus1", folder)
 
 
 def test_gaps_stay_rows(score):

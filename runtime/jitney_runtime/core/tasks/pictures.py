@@ -24,6 +24,7 @@ PICTURES_AT_THE_LIMIT = 3
 MAX_TEXT_BYTES = 2**27
 # Beside the three that are kept: Pillow's own picture, a converted or turned one, and the pieces that it hands over.
 DECODING_BYTES_A_PIXEL = 11
+CURL_ADVICE = "; with curl, send it with --data-binary, not -d"
 ORIENTATION_TAG = 0x0112
 _TURNS = dict(
     enumerate(
@@ -119,9 +120,7 @@ def _opened(file: bytes, position: int, budget: _TextBudget) -> Iterator["Image.
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"picture {position} is far over the limit on megapixels") from error
     except UnidentifiedImageError as error:
-        raise InvalidRequestError(
-            f"picture {position} is not one of {', '.join(FORMATS)}; with curl, send it with --data-binary, not -d"
-        ) from error
+        raise InvalidRequestError(f"picture {position} is not one of {', '.join(FORMATS)}{CURL_ADVICE}") from error
     except Exception as error:  # a damaged file can raise almost anything inside a decoder
         raise InvalidRequestError(f"picture {position} cannot be decoded: {shorten(str(error), 200)}") from error
     if budget.left < 0:

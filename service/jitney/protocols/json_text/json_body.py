@@ -18,6 +18,7 @@ T = TypeVar("T")
 MAX_ENTRIES = 2**16
 # Python's json module writes these bare. Each goes before those that it contains.
 BARE_WORDS = (b"-Infinity", b"Infinity", b"NaN")
+NOT_JSON = "the body is not JSON in UTF-8"
 
 
 def read_json(body: bytes, decoder: "msgspec.json.Decoder[T]", settings: Settings, envelope_depth: int = 2) -> T:
@@ -33,7 +34,7 @@ def read_json(body: bytes, decoder: "msgspec.json.Decoder[T]", settings: Setting
         raise
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = str(error).removeprefix("JSON is malformed: ") if body.strip() else "it is empty"
-        raise InvalidRequestError(f"the body is not JSON in UTF-8: {cause}") from error
+        raise InvalidRequestError(f"{NOT_JSON}: {cause}") from error
 
 
 def structure_error(error: msgspec.ValidationError) -> InvalidRequestError:

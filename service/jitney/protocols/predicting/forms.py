@@ -11,7 +11,7 @@ from jitney.protocols.predicting.predict import PredictDecoder
 from jitney.protocols.tabular.csv_header import Header
 from jitney.protocols.tabular.csv_reply import write_csv
 from jitney.protocols.tabular.csv_tables import CsvReader
-from jitney.protocols.tabular.tables import table_for
+from jitney.protocols.tabular.tables import NO_TABLE, table_for
 from jitney.protocols.wire import Decoded, Headers, Reply
 from jitney.settings import Settings
 from jitney_runtime.core.datatypes import Tensors
@@ -69,7 +69,7 @@ class FormsDecoder:
         if sent.name in media.CSV_TYPES and not _is_json_object(body):
             if self._description.handler and self._description.handler.reads:
                 raise InvalidRequestError(
-                    "the model's handler takes no table, since CSV does not say which cells are numbers; send rows as "
+                    f"the model's handler {NO_TABLE}, since CSV does not say which cells are numbers; send rows as "
                     "JSON, score the file with `jitney predict`, or give the handler its bytes with curl -F"
                 )
             header = _STATED.get(sent.options.get("header", ""), header)

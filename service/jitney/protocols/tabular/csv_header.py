@@ -19,6 +19,8 @@ MAX_COLUMNS = 2**14  # as in Excel; a model may have more
 
 _is_index = re.compile(r"\s*+(Unnamed: [0-9]++(\.[0-9]++)?)?").fullmatch
 _is_word_for_a_value = re.compile(r"\s*+(true|false|#?n/?a|<na>|nan|null|none|-?inf)?\s*+", re.IGNORECASE).fullmatch
+# `jitney predict` knows these refusals by their words.
+NEEDS_HEADER, HEADER_ON_LINE = "the CSV needs a header row", "the header on line"
 _SAY_WHICH = "say which with `Content-Type: text/csv; header=present` or `header=absent`"
 
 
@@ -176,7 +178,7 @@ class HeaderFinder:
         if any(map(is_number, numeric)) or (numeric and all(map(is_value, numeric))):
             if header is Header.EXPECTED:
                 raise InvalidRequestError(
-                    f"the CSV needs a header row, and line {line} holds values ({quote_all(cells)}); add the "
+                    f"{NEEDS_HEADER}, and line {line} holds values ({quote_all(cells)}); add the "
                     "columns' names, or send `Content-Type: text/csv; header=absent`"
                 )
             return False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jitney.protocols.json_text.json_body import check_strings
 from jitney.protocols.tabular import tables
-from jitney.protocols.tabular.csv_header import Header, HeaderFinder, Opening, Wanted, is_value
+from jitney.protocols.tabular.csv_header import HEADER_ON_LINE, Header, HeaderFinder, Opening, Wanted, is_value
 from jitney.protocols.tabular.csv_numbers import Numbers
 from jitney.protocols.tabular.csv_text import CsvText, Record
 from jitney.settings import Settings
@@ -63,7 +63,7 @@ class CsvReader:
         except InvalidRequestError as error:
             is_one_line = b"\n" not in data and b"\r" not in data and opening.width > len(table.known)
             advice = " (the body is one line; curl keeps line ends with --data-binary)" if is_one_line else ""
-            where = "the CSV has no header" if given is None else f"the header on line {opening.last_line}"
+            where = "the CSV has no header" if given is None else f"{HEADER_ON_LINE} {opening.last_line}"
             raise InvalidRequestError(f"{where}: {error}{advice}") from None
         require_room(self._bytes_to_read(len(data), opening.used_width))
         numbers, read = Numbers(opening.separator), []

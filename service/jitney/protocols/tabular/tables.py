@@ -16,6 +16,8 @@ from jitney_runtime.core.errors import InvalidRequestError, quote, quote_all, sh
 from jitney_runtime.core.table import Column, Table
 
 RowName = Callable[[int], str]
+# `jitney predict` knows these refusals by their words.
+NO_TABLE, UNKNOWN_COLUMN = "takes no table", "unknown column"
 
 # In a column of numbers, as pandas, R and spreadsheets write them.
 _WORDS: dict[str, Any] = dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
@@ -38,7 +40,7 @@ def table_for(description: Description) -> Table:
     if description.table is None:
         inputs = shorten("; ".join(map(str, description.signature.required)), 300)
         raise InvalidRequestError(
-            f"model {quote(description.name)} takes no table, since its inputs are not columns ({inputs}); "
+            f"model {quote(description.name)} {NO_TABLE}, since its inputs are not columns ({inputs}); "
             "send JSON with `instances` or `inputs`"
         )
     return description.table
@@ -75,7 +77,7 @@ def check_names(table: Table, names: Sequence[str]) -> None:
     missing = [name for name in table.names if name not in given]
     for name in names:
         if name not in table.known and (missing or not (table.takes_others and table.named)):
-            raise InvalidRequestError(f"unknown column {quote(name)}; {suggest(name, missing or table.names)}")
+            raise InvalidRequestError(f"{UNKNOWN_COLUMN} {quote(name)}; {suggest(name, missing or table.names)}")
     if missing:
         raise InvalidRequestError(f"missing column {quote_all(missing)}")
 
