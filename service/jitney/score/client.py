@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -26,6 +26,7 @@ REPLY_SECONDS = 600
 BUSY, AWAY, ABOUT_ROWS = (429, 503), (408, 502, 504), (400, 413, 422, 500)
 NO_SUCH_ROUTE = (403, 404, 405, 501)
 
+T = TypeVar("T")
 _MODEL_PATH = re.compile(r"(.*)/v[12]/models/([^/]+?)(?:/versions/([^/]+?))?(?:/infer|:predict)?")
 
 
@@ -124,7 +125,7 @@ class Client:
         while not self._idle.empty():
             self._idle.get().close()
 
-    def _read(self, path: str, kind: Any) -> Any:
+    def _read(self, path: str, kind: type[T]) -> T | None:
         """None if the server has no such thing."""
         reply = self._ask(path, None, "application/json")
         if reply.status == 200:

@@ -47,8 +47,11 @@ def has_stray_bytes(text: str) -> bool:
 
 def _line_blocks(path: Path) -> Iterator[tuple[int, list[str], float]]:
     """The first line's number, the lines, and the share of the file that has been read."""
-    first = 1
-    with open_text(path, "\n") as text:
+    with open_text(path, "") as text:
+        start = text.read(BLOCK_BYTES)
+    # Old Macs end lines with CR. Among other ends, one is part of its line.
+    first, line_end = 1, "\r" if "\r" in start[:-1] and "\n" not in start else "\n"
+    with open_text(path, line_end) as text:
         while lines := text.readlines(BLOCK_BYTES):
             yield first, lines, share_read(text)
             first += len(lines)

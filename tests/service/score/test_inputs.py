@@ -105,6 +105,12 @@ def test_an_error_says_nothing_of_the_request_that_carried_its_row(score, tmp_pa
         score("plus1", folder)
 
 
+def test_lines_may_end_with_cr_alone(score):
+    assert predictions(score("words", "a\rb\r", kind=".txt")) == ["a", "b"]
+    assert predictions(score("words", "a\rb\nc\n", kind=".txt")) == ["a\rb", "c"]
+    assert predictions(score("plus1", "[1,2]\r[3,4]\r", kind=".jsonl")) == [[2, 3], [4, 5]]
+
+
 def test_gaps_stay_rows(score):
     assert predictions(score("one", "x\n1\n\n3\n\n")) == [[1], ["NaN"], [3]]
     assert predictions(score("gaps", "Height,body weight\n1,2\n,\n")) == [[1, 2], ["NaN", "NaN"]]
