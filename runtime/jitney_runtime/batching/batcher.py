@@ -144,10 +144,8 @@ class Batcher:
             self.policy.admit(job)
         if timeout != math.inf:
             job.timer = loop.call_later(timeout, self._expire, job)
-        if not self._dispatch_is_due and self.policy.running < self.runner.depth:
-            # Not at once: the requests that the loop has already read join this batch.
-            self._dispatch_is_due = True
-            loop.call_soon(self._dispatch)
+        if self.policy.running < self.runner.depth:
+            self._dispatch_soon(loop)
         return job
 
     def close(self) -> None:
@@ -181,6 +179,12 @@ class Batcher:
         if self.policy.remove(job):
             job.finish(_expired(job))
 
+    def _dispatch_soon(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Not at once: the requests that the loop has already read, alone or as a group, join this batch."""
+        if not self._dispatch_is_due:
+            self._dispatch_is_due = True
+            loop.call_soon(self._dispatch)
+
     def _dispatch(self) -> None:
         self._dispatch_is_due = False
         if self._departure_timer is not None:
@@ -193,7 +197,7 @@ class Batcher:
         if departure > now:
             # Timers count in milliseconds, so a shorter wait polls the sockets once and looks again.
             delay = departure - now
-            self._departure_timer = loop.call_later(delay if delay >= 0.001 else 0, self._dispatch)
+            self._departure_timer = loop.call_later(delay if delay >= 0.001 else 0, self._dispatch_soon, loop)
             return
         batch, expired = policy.take(now)
         if batch:
@@ -307,9 +311,8 @@ class Batcher:
                 )
             job.finish(result)
         policy.note_answers(clock())
-        if policy.tickets and not self._dispatch_is_due:
-            self._dispatch_is_due = True
-            asyncio.get_running_loop().call_soon(self._dispatch)
+        if policy.tickets:
+            self._dispatch_soon(asyncio.get_running_loop())
 
 
 def _expired(job: Job) -> ExpiredError:

@@ -20,6 +20,8 @@ FAIR_TURN = 8
 ALWAYS_ADMITTED = 128
 # After a batch smaller than this, nobody waits for its callers to come back.
 SMALLEST_CROWD = 4
+# When exactly as many come as were answered, this often in a row, they are the same callers and not chance.
+CROWDS_TO_TRUST = 2
 # How many waiting tickets are searched for similar lengths.
 LENGTH_WINDOW = 256
 
@@ -58,6 +60,8 @@ class Policy(Generic[T]):
         self._batches = 0
         self._last_batch_size = 0
         self._expected_back = 0
+        self._is_crowd_awaited = False
+        self._crowds_back = 0  # in a row
         self._last_event = -math.inf
 
     def check_room(self, priority: int | None = None) -> None:
@@ -202,8 +206,9 @@ class Policy(Generic[T]):
         return self._linger() if self._expected_back > 0 else -math.inf
 
     def _linger(self) -> float:
-        """One more ticket saves a run's overhead, and waiting for it costs everyone here: wait while that pays."""
-        return self._last_event + self.costs.overhead / (self.tickets + 1)
+        """Each caller who joins saves a run's overhead, and the wait costs everyone: wait while that pays."""
+        coming = self._expected_back if self._crowds_back >= CROWDS_TO_TRUST else 1
+        return self._last_event + self.costs.overhead * coming / (self.tickets + coming)
 
     def take(self, now: float) -> tuple[list[T], list[T]]:
         """The next batch, and the tickets found expired on the way. Call `finish` for a batch that is not empty."""
@@ -234,7 +239,10 @@ class Policy(Generic[T]):
 
     def note_answers(self, now: float) -> None:
         """Callers who have just been answered often send again at once."""
-        self._expected_back = self._last_batch_size if self._last_batch_size >= SMALLEST_CROWD else 0
+        came_back = self._is_crowd_awaited and self._expected_back == 0
+        self._crowds_back = self._crowds_back + 1 if came_back else 0
+        self._is_crowd_awaited = self._last_batch_size >= SMALLEST_CROWD
+        self._expected_back = self._last_batch_size if self._is_crowd_awaited else 0
         self._last_event = now
 
     def _choose(self) -> list[T]:

@@ -101,6 +101,19 @@ def test_answered_callers_are_waited_for_only_where_a_run_has_an_overhead():
         assert policy.departure() < 0
 
 
+@pytest.mark.parametrize(("crowds", "share_of_a_run"), [((4, 4, 4, 4), 4 / 8), ((4, 5, 4, 4), 1 / 5)])
+def test_two_crowds_that_take_turns_get_time_to_join(crowds, share_of_a_run):
+    policy = policy_with(FLAT)
+    for callers in crowds[:-1]:
+        for _ in range(callers):
+            add(policy)
+        run_next(policy), policy.note_answers(5.0)
+    for _ in range(crowds[-1]):
+        add(policy)
+    policy.note_answers(5.0)
+    assert policy.departure() == pytest.approx(5 + 0.01 * share_of_a_run, abs=1e-4)
+
+
 def test_a_delay_holds_a_batch_until_it_is_full_or_a_timeout_is_near():
     policy = policy_with(max_delay=0.5)
     add(policy, arrival=1.0)
