@@ -29,7 +29,8 @@ PINS = {
     "scikit-learn": _TABLES,
     "skops": (*_TABLES, "skops==0.16.0", "pyyaml"),
     "torch": _TORCH,
-    "transformers": (*_TORCH, "transformers==5.27.1", "sentence-transformers==6.3.0", "sentencepiece", "pillow"),
+    # An older Transformers, asked for with --with, needs an older Sentence Transformers.
+    "transformers": (*_TORCH, "transformers==5.27.1", "sentence-transformers<=6.3.0", "sentencepiece", "pillow"),
 }
 # A package before that version fails beside today's version of the other, and does not say so to an installer.
 _COMPANIONS = (

@@ -52,3 +52,8 @@ def test_an_embedder_from_the_hub_matches_its_published_export(uv_settings, tmp_
     with serving(tmp_path / "ours", "hf://Xenova/all-MiniLM-L6-v2") as server:
         ours, theirs = (server.predict(name, texts).predictions for name in ("ours", "all-MiniLM-L6-v2"))
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_transformers_4_can_still_be_asked_for(uv_settings, tmp_path):
+    done = convert("hf://sentence-transformers/all-MiniLM-L6-v2", tmp_path / "ours", "--with", "transformers==4.57.6")
+    assert "matches Sentence Transformers" in done.stdout
