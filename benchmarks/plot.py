@@ -47,7 +47,7 @@ def draw_panel(axes: "Axes", work: str, result: Result) -> None:
             label += " (void)"
         axes.annotate(label, (end, name), xytext=(4, 0), textcoords="offset points", va="center", fontsize=8)
     unit = next(iter(result.figures.values())).unit
-    axes.set_title(f"{work}\n{unit}, {'more' if unit == 'req/s' else 'less'} is better", fontsize=9, loc="left")
+    axes.set_title(f"{work}\n{unit}, {'more' if unit.endswith('/s') else 'less'} is better", fontsize=9, loc="left")
     axes.set(xlim=(0, 1.35 * longest), xticks=[])
     axes.tick_params(labelsize=8, length=0)
     axes.invert_yaxis()

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from benchmarks import servers, workloads
 from benchmarks.bare import Bare
 from benchmarks.comparison import CLIENTS, Plan, check_and_warm_up, load, turns
-from benchmarks.many_models import many_models
 from benchmarks.paths import BUILD
 from benchmarks.processes import cpu_seconds
 from benchmarks.results import Figure, Result, ratio
@@ -44,11 +43,6 @@ def body_size(plan: Plan) -> Result:
 
 
 def models(plan: Plan) -> Result:
-    serving, holding = _models_under_load(plan), many_models(plan)
-    return Result(serving.figures | holding.figures, serving.targets + holding.targets)
-
-
-def _models_under_load(plan: Plan) -> Result:
     """One model gets all the load. Spreading it would measure smaller batches, and not the cost of holding models."""
     workload, cases = workloads.small_mlp(BUILD), {}
     for count in (5, 50):
