@@ -17,8 +17,10 @@ from jitney_runtime.core.envelope import Envelope
 from jitney_runtime.core.errors import CodeError, InvalidRequestError, JitneyError, quote
 from jitney_runtime.core.layout import Layout
 from jitney_runtime.core.limits import BatchLimits
-from jitney_runtime.core.request import Request, Result
+from jitney_runtime.core.request import Request, Result, Stack
 from jitney_runtime.core.stats import ModelStats, RunTime
+from jitney_runtime.pipelines.convoy import Convoy, takes_stacks
+from jitney_runtime.pipelines.steps import count_arrivals, count_failure, count_successes
 from jitney_runtime.pipelines.wiring import Step, Wiring
 
 
@@ -49,6 +51,8 @@ class Pipeline:
         return Lease(self._leases)
 
     def submit(self, group: Sequence[Request], on_done: OnDone) -> Ticket:
+        if type(group) is Stack and self.description.takes_stacks and self._would_admit(group):
+            return Convoy(self.description, self.stats, self.step_stats, group, on_done)
         return OneByOne(self._start, group, on_done)
 
     def snapshot(self) -> Snapshot:
@@ -72,6 +76,14 @@ class Pipeline:
             lease.release()
         for engine in self._engines if self._owns_steps else ():
             engine.close()
+
+    def _would_admit(self, stack: Stack) -> bool:
+        try:
+            self._intake.accept(stack.of(0))  # the others have the same names, types and shapes
+            self.check_room()
+        except JitneyError:
+            return False
+        return True
 
     def _start(self, request: Request, on_done: Callable[[Result], None]) -> Cancellable:
         if request.sequence_id is not None:
@@ -135,13 +147,14 @@ class _Journey:
         (result,) = results
         if not isinstance(result, Exception) and not result[0].keys() >= step.outputs.keys():
             result = CodeError(f"it gave no output {quote(min(step.outputs.keys() - result[0].keys()))}")
-        self._count(self._pipeline.step_stats[step], result, monotonic() - started)
+        stats = self._pipeline.step_stats[step]
         if isinstance(result, Exception):
-            self._error = _in_step(step, result)
+            self._error = count_failure(step, stats, started, result)
             self.cancel()
             if self._on_done is not None:
                 self._on_done(self._error)
             return
+        count_successes(stats, started, self._spent)
         for own, name in step.outputs.items():
             self._tensors[name] = result[0][own]
         for follower in self._pipeline.followers[step]:
@@ -150,31 +163,12 @@ class _Journey:
         if not self._running and self._error is None:
             self._finish()
 
-    def _count(self, stats: ModelStats, result: Result, seconds: float) -> None:
-        if isinstance(result, Exception):
-            stats.as_step.failures += 1
-            stats.as_step.failure_seconds += seconds
-            return
-        stats.as_step.successes += 1
-        stats.as_step.success_seconds += seconds
-        # An engine records a run just before it gives that run's answers.
-        collate, compute, split = stats.last_seconds
-        self._spent.collate += collate
-        self._spent.compute += compute
-        self._spent.split += split
-
     def _finish(self) -> None:
         description, stats = self._pipeline.description, self._pipeline.stats
         self._spent.rows = (description.layout.rows(self._tensors) if description.layout else None) or 1
-        # The steps' own statistics have the queues and the batches. Here, as in Triton, a request is one run.
-        stats.queue_seconds.observe(0)
-        stats.record(self._spent)
+        count_arrivals(stats, self._spent)
         assert self._on_done is not None
         self._on_done([{name: self._tensors[name] for name in description.signature.outputs}])
-
-
-def _in_step(step: Step, error: Exception) -> Exception:
-    return type(error)(f"step {quote(step.name)}: {error}") if isinstance(error, JitneyError) else error
 
 
 def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[str]) -> Description:
@@ -200,7 +194,7 @@ def describe_pipeline(name: str, version: str, wiring: Wiring, notes: Sequence[s
         why_no_task=None,
         refused_task=None,
         unknown_fields={},
-        takes_stacks=False,
+        takes_stacks=takes_stacks(wiring),
         handler=None,
         python_models=frozenset(each for part in parts for each in part.python_models),
         runner="pipeline",
