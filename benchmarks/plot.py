@@ -28,7 +28,7 @@ def draw(results: dict[str, Result], path: Path) -> None:
 
 
 def color_of(name: str) -> str:
-    if name in (*PEERS, "baseline"):
+    if name.partition(",")[0] in (*PEERS, "baseline"):
         return THEIRS
     return BARE if name == "bare" else OURS
 
