@@ -62,10 +62,14 @@ def test_a_full_queue_refuses_a_message_before_its_tensors_are_read(server, chan
     waiting = server.connect().send(post_bytes("busy", body_of({"steps": np.array(1)})))
     wait_for(lambda: server.metric("jitney_queue_requests", model="busy"))
     refusal = "the queue is full: its limit is 1 requests"
+    # With workers, this channel's front hears that the queue is full only once it has sent a request there itself.
+    steps = {"name": "steps", "datatype": "INT64", "shape": []}
+    right = service_pb2.ModelInferRequest(model_name="busy", inputs=[steps], raw_input_contents=[bytes(8)])
+    assert status_of(channel, [right.SerializeToString()]) == ("UNAVAILABLE", refusal)
     assert status_of(channel, [wrong]) == ("UNAVAILABLE", refusal)
     assert error_on_a_stream(channel, wrong) == refusal
     assert (running.receive().status, waiting.receive().status) == (200, 200)
-    assert server.metric("jitney_requests_total", model="busy", outcome="overloaded") == 2
+    assert server.metric("jitney_requests_total", model="busy", outcome="overloaded") == 3
 
 
 def test_a_spent_budget_refuses_a_call_before_its_message_is_sent(server, channel):

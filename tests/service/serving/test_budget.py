@@ -140,9 +140,11 @@ def test_unread_replies_over_grpc_are_counted_and_their_stream_cut_off(server):
 
 def test_a_refusal_for_memory_says_when_to_come_back(server):
     body = body_of({"x": np.ones((100, 1), "f4")}, parameters={"binary_data_output": True})
-    with mistakes.unread_replies(server, 3) as connections:
-        for connection in connections:
-            connection.reader.readline()
+    with contextlib.ExitStack() as stack:
+        # One after the other: a reply counts for more while it is being written, and could shut the second out.
+        for _ in range(2):
+            (connection,) = stack.enter_context(mistakes.unread_replies(server, 1))
+            assert b" 200 " in connection.reader.readline()
         refused = server.post("spread", body)
     assert refused.refuses(f"its limit is {BUDGET} bytes", 503) and int(refused.headers["Retry-After"]) >= 1
 
