@@ -18,6 +18,12 @@ def loaded(folder, **options):
     return keeper
 
 
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
 async def answer_of(engine, request, **changes):
     """Of a request with one item, or of that item alone."""
     request = request if isinstance(request, Request) else Request([request])

@@ -50,6 +50,10 @@ def plus(amount, size=4):
     return graph(f"(float[N, {size}] x) => (float[N, {size}] y) {{ y = Add(x, k) }}", k=np.full(size, amount, "f4"))
 
 
+def to_ids():
+    return graph("(float[N, 2] x) => (int64[N, 2] ids) { ids = Cast<to = 7>(x) }")
+
+
 def lookup():
     return graph("(int64[N, 2] ids) => (float[N, 2, 3] y) { y = Gather(table, ids) }", table=noise(10, 3))
 

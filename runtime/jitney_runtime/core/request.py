@@ -76,3 +76,15 @@ class Stack(_Stacked, Sequence[Request]):
 class StackedAnswers(_Stacked, Sequence[Result]):
     def __getitem__(self, place: Any) -> Any:
         return [self.of(place)]
+
+
+def in_stacks(places: Sequence[int], results: Sequence[Result]) -> Iterator[tuple[Sequence[int], Tensors | Exception]]:
+    """A stack's results, for passing on: those that came together stay so, and any other answer is a stack of one."""
+    if isinstance(results, StackedAnswers):
+        yield places, results.tensors
+        return
+    for place, result in zip(places, results, strict=True):
+        if isinstance(result, Exception):
+            yield [place], result
+        else:
+            yield [place], {name: array[None] for name, array in result[0].items()}

@@ -14,7 +14,7 @@ from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import Cancellable, Engine, Lease, OnDone, OneByOne, Snapshot, Ticket, tell
 from jitney_runtime.core.errors import CodeError, InvalidRequestError, JitneyError, quote, quote_all, suggest
 from jitney_runtime.core.limits import BatchLimits, QueueLimits
-from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
+from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers, in_stacks
 from jitney_runtime.core.signature import TensorSpec
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.handlers.handler_program import ONLY_INPUT
@@ -151,14 +151,12 @@ class _Journey:
         then: _Then,
     ) -> None:
         def on_results(indices: Sequence[int], results: Sequence[Result]) -> None:
-            if isinstance(results, StackedAnswers):
-                self._go_on(then, [places[index] for index in indices], results.tensors)
-                return
-            for index, result in zip(indices, results, strict=True):
-                if isinstance(result, Exception):
-                    self._tell([places[index]], [result])
+            for some, answers in in_stacks(indices, results):
+                theirs = [places[index] for index in some]
+                if isinstance(answers, Exception):
+                    self._tell(theirs, [answers])
                 else:
-                    self._go_on(then, [places[index]], {name: array[None] for name, array in result[0].items()})
+                    self._go_on(then, theirs, answers)
 
         group: Sequence[Request] = Stack(stacked, len(places))
         if request := self._request:

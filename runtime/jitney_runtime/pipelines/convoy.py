@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import partial
 from itertools import pairwise
 from time import monotonic
 
 from jitney_runtime.core.datatypes import Tensors
 from jitney_runtime.core.description import Description
 from jitney_runtime.core.engine import OnDone, Ticket, tell
-from jitney_runtime.core.request import Result, Stack, StackedAnswers
+from jitney_runtime.core.request import Result, Stack, StackedAnswers, in_stacks
 from jitney_runtime.core.stats import ModelStats, RunTime
 from jitney_runtime.pipelines.steps import count_arrivals, count_failure, count_successes
 from jitney_runtime.pipelines.wiring import Step, Wiring
 
 
 def takes_stacks(wiring: Wiring) -> bool:
-    """Branches would lose their running side by side, and users' code takes each request on its own anyway."""
+    """Branches would lose their running side by side, and users' code needs checks that a convoy does not make."""
     parts = [step.engine.description for step in wiring.steps]
     is_chain = all(earlier in wiring.feeders(later) for earlier, later in pairwise(wiring.steps))
     return is_chain and all(part.takes_stacks and not part.handler and not part.python_models for part in parts)
@@ -49,41 +48,25 @@ class Convoy:
             count_arrivals(self._stats, spent, len(places))
             tell(self._on_done, places, StackedAnswers({name: tensors[name] for name in self._outputs}, len(places)))
             return
-        step, _ = self._steps[number]
-        stack = Stack({own: tensors[name] for own, name in step.inputs.items() if name in tensors}, len(places))
-        refused: set[int] = set()
-        ticket = step.engine.submit(stack, partial(self._on_step, number, places, tensors, spent, monotonic(), refused))
-        self._where.update({place: (ticket, index) for index, place in enumerate(places) if place not in refused})
-
-    def _on_step(
-        self,
-        number: int,
-        places: Sequence[int],
-        tensors: Tensors,
-        spent: RunTime,
-        started: float,
-        refused: set[int],
-        indices: Sequence[int],
-        results: Sequence[Result],
-    ) -> None:
         step, stats = self._steps[number]
+        started, ended = monotonic(), set[int]()
 
-        def go_on(indices: Sequence[int], answers: Tensors) -> None:
-            is_whole = len(indices) == len(places)
-            theirs = {name: array if is_whole else array[list(indices)] for name, array in tensors.items()}
-            theirs |= {name: answers[own] for own, name in step.outputs.items()}
-            count_successes(stats, started, their_time := copy(spent), len(indices))
-            self._go(number + 1, [places[index] for index in indices], theirs, their_time)
+        def on_results(indices: Sequence[int], results: Sequence[Result]) -> None:
+            # A ticket refers back to this, so one that is kept would keep every tensor until a collection.
+            ended.update(indices)
+            for index in indices:
+                self._where.pop(places[index], None)
+            for some, answers in in_stacks(indices, results):
+                theirs = [places[index] for index in some]
+                if isinstance(answers, Exception):
+                    tell(self._on_done, theirs, [count_failure(step, stats, started, answers)])
+                    continue
+                is_whole, their_time = len(some) == len(places), copy(spent)
+                known = {name: array if is_whole else array[list(some)] for name, array in tensors.items()}
+                known |= {name: answers[own] for own, name in step.outputs.items()}
+                count_successes(stats, started, their_time, len(some))
+                self._go(number + 1, theirs, known, their_time)
 
-        # A ticket refers back to this, so one that is kept would keep every tensor until a collection.
-        for index in indices:
-            self._where.pop(places[index], None)
-        if isinstance(results, StackedAnswers):
-            go_on(indices, results.tensors)
-            return
-        for index, result in zip(indices, results, strict=True):
-            if isinstance(result, Exception):
-                refused.add(places[index])
-                tell(self._on_done, [places[index]], [count_failure(step, stats, started, result)])
-            else:
-                go_on([index], {name: array[None] for name, array in result[0].items()})
+        stack = Stack({own: tensors[name] for own, name in step.inputs.items() if name in tensors}, len(places))
+        ticket = step.engine.submit(stack, on_results)  # a refusal comes inside this call
+        self._where.update({place: (ticket, index) for index, place in enumerate(places) if index not in ended})

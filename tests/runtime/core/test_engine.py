@@ -17,6 +17,7 @@ from jitney_runtime.core.errors import (
     UnknownSequenceError,
 )
 from jitney_runtime.core.request import Stack
+from tests.support.engines import until
 from tests.support.subjects import KINDS, MAX_QUEUE_REQUESTS, MAX_ROWS, PLAIN_KINDS, in_this_process, through_a_channel
 
 # Each is a context manager that takes a Kind and an empty folder, and gives a Subject.
@@ -51,12 +52,6 @@ def subject(_shared):
     """Every test also shows that the engine comes back to rest."""
     yield _shared
     _shared.run(at_rest(_shared))
-
-
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not condition():
-            await asyncio.sleep(0.002)
 
 
 async def at_rest(subject):

@@ -5,11 +5,10 @@ import pytest
 
 from jitney_runtime.core.request import Stack, StackedAnswers
 from tests.support import graphs
-from tests.support.engines import Watched, loaded, together
+from tests.support.engines import Watched, loaded, together, until
 from tests.support.graphs import assert_same, graph, save
 
-TO_IDS = graph("(float[N, 2] x) => (int64[N, 2] ids) { ids = Cast<to = 7>(x) }")
-# It also takes `x`, which has to stay with its own caller past the two steps between.
+# It also takes `x`, which has to stay with its own caller past the first two steps.
 SCALE = graph(
     """(float[N, 2, 3] y, float[N, 2] x) => (float[N, 2, 3] z) <int64[1] last = {2}> {
         each = Unsqueeze(x, last)
@@ -25,7 +24,7 @@ PIPELINES = {
 @pytest.fixture
 def engines(tmp_path):
     # Batches of different sizes part a stack at different places.
-    for name, model, rows in [("to_ids", TO_IDS, 32), ("lookup", graphs.lookup(), 24), ("scale", SCALE, 16)]:
+    for name, model, rows in [("to_ids", graphs.to_ids(), 32), ("lookup", graphs.lookup(), 24), ("scale", SCALE, 16)]:
         save(tmp_path / name, model, {"batching": {"max_rows": rows}})
     for name, steps in PIPELINES.items():
         (tmp_path / name).mkdir()
@@ -34,12 +33,6 @@ def engines(tmp_path):
     yield found
     for engine in found.values():
         engine.close()
-
-
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not condition():
-            await asyncio.sleep(0.002)
 
 
 def test_only_a_chain_takes_stacks(engines):

@@ -17,7 +17,6 @@ from tests.support.servers import body_of, post_bytes, run_jitney, serving, wait
 
 PLACED = ROOT / "models" / "repository" / "placed"
 PAIR = graph("(float[N, 3] a, float[N, 3] b) => (float[N, 3] sum) { sum = Add(a, b) }")
-TO_IDS = graph("(float[N, 2] x) => (int64[N, 2] ids) { ids = Cast<to = 7>(x) }")
 ENSEMBLE = """
 name: "ensemble" platform: "ensemble" max_batch_size: 8
 input [ { name: "RAW" data_type: TYPE_FP32 dims: [ 4 ] } ]
@@ -43,7 +42,7 @@ def write(folder, name, content):
 
 
 def with_steps(folder):
-    models = {"echo": graphs.echo(), "pair": PAIR, "to_ids": TO_IDS, "lookup": graphs.lookup()}
+    models = {"echo": graphs.echo(), "pair": PAIR, "to_ids": graphs.to_ids(), "lookup": graphs.lookup()}
     for name, model in (models | {"busy": graphs.busy(), "busy2": graphs.busy()}).items():
         save(folder / name, model)
     save(folder / "mlp", graphs.mlp(), {"batching": {"max_delay_ms": 10}})
@@ -234,7 +233,7 @@ def test_a_burst_does_not_overfill_a_later_steps_queue(tmp_path):
 
 
 def test_a_step_that_fails_takes_the_others_out_of_their_queues(tmp_path):
-    save(tmp_path / "to_ids", TO_IDS)
+    save(tmp_path / "to_ids", graphs.to_ids())
     save(tmp_path / "lookup", graphs.lookup())
     save(tmp_path / "held", graphs.echo("FP32", "[N, 2]"))
     write(tmp_path, "fork", [step("to_ids"), step("lookup"), step("held", outputs={"y": "copy"})])
