@@ -212,8 +212,8 @@ def in_this_process(kind, folder):
     assert engine is not None, entry.failure
     with asyncio.Runner() as runner:
         subject = Subject(kind, engine, [each for each in repository.engines if each is not engine], runner.run)
-        yield subject
-        subject.close()
+        with contextlib.closing(subject):
+            yield subject
 
 
 class _Proxy(RemoteEngine):
@@ -249,5 +249,7 @@ def through_a_channel(kind, folder):
 
     with in_this_process(kind, folder) as subject:
         proxy, *ends = subject.run(connect(subject.engine, subject))
-        yield replace(subject, engine=proxy, owner=proxy)
-        subject.run(disconnect(*ends))
+        try:
+            yield replace(subject, engine=proxy, owner=proxy)
+        finally:
+            subject.run(disconnect(*ends))

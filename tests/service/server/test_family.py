@@ -148,20 +148,22 @@ def test_a_port_is_held_before_any_front_listens(second):
 
 @pytest.mark.slow
 def test_sigterm_drains_every_front_and_flushes_its_spans(models):
-    flags = ("--workers", 2, "--drain-seconds", 2, "--access-log")
+    flags = ("--workers", 2, "--drain-seconds", 4, "--access-log")
     with (
         collecting_spans() as (address, spans),
         serving(models / "m", *flags, "--otlp-endpoint", address) as server,
     ):
-        both, slow, family = fronts(server), fronts(server), members(server)
+        # During the drain a reply closes its connection, so each use has its own.
+        probing, calling, idle, slow = (fronts(server) for _ in range(4))
+        family = members(server)
         for front in slow:
             front.connection.sock.sendall(post_bytes("m", BODY)[:-1])
         for process in (server.process, *family):  # as an init system does
             process.send_signal(signal.SIGTERM)
-        for front in both:
+        for front in probing:
             wait_for(lambda front=front: front.get("/v2/health/ready").status == 503)
-            assert added(front) == 1
-        assert [front.connection.sock.recv(1) for front in both] == [b""] * 2  # idle, and closed after the drain
+        assert [added(front) for front in calling] == [1, 1]
+        assert [front.connection.sock.recv(1) for front in idle] == [b""] * 2  # closed after the drain
         for front in slow:
             front.connection.sock.sendall(b"}")
         assert [front.connection.sock.recv(12) for front in slow] == [b"HTTP/1.1 200"] * 2
