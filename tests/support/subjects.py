@@ -16,6 +16,7 @@ from jitney_runtime.core.code import ANSWER, ROW, holding
 from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.request import Request
 from jitney_runtime.core.tasks.heads import Options
+from jitney_runtime.remote.backlog import Backlog
 from jitney_runtime.remote.channel import Channel
 from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
 from tests.support import graphs
@@ -235,7 +236,7 @@ def through_a_channel(kind, folder):
 
     async def connect(lent, subject):
         ours, theirs = socket.socketpair()
-        borrower, lender = Borrower(), Lender(lambda number: lent)
+        borrower, lender = Borrower(Backlog(2**30)), Lender(lambda number: lent, Backlog(2**30))
         borrower.channel, lender.channel = Channel(ours, borrower), Channel(theirs, lender)
         lender.on_close = subject.close
         proxy = borrower.engines[0] = _Proxy(borrower, 0, pickle.loads(pickle.dumps(lent.description)))

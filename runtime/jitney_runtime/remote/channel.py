@@ -6,6 +6,8 @@ Messages are pickled, so the socket must be one of an anonymous pair, which noth
 import asyncio
 import logging
 import socket
+from collections import deque
+from collections.abc import Callable
 from inspect import isawaitable
 from itertools import count
 from typing import Any, Protocol
@@ -36,6 +38,7 @@ class Channel(asyncio.Protocol):
         self._reader = FrameReader()
         self._questions: dict[int, asyncio.Future[Any]] = {}
         self._numbers = count()
+        self._receipts: deque[Callable[[], None]] = deque()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._keep(self._loop.create_unix_connection(lambda: self, sock=end))
 
@@ -57,6 +60,14 @@ class Channel(asyncio.Protocol):
             return await answer
         finally:
             del self._questions[number]
+
+    def when_read(self, then: Callable[[], None]) -> None:
+        """`then` is called once the peer has all that is sent in this turn, or has gone."""
+        if self.is_lost:
+            then()
+        else:
+            self._receipts.append(then)
+            self.send("read?")
 
     def flush(self) -> None:
         if self._unsent and self._transport is not None:
@@ -80,6 +91,8 @@ class Channel(asyncio.Protocol):
         for answer in self._questions.values():
             if not answer.done():
                 answer.set_exception(_lost())
+        while self._receipts:
+            self._receipts.popleft()()
         self.peer.on_lost()
 
     def _take(self, verb: str, arguments: list[Any]) -> None:
@@ -87,6 +100,10 @@ class Channel(asyncio.Protocol):
             self._keep(self._answer(*arguments))
         elif verb == "!":
             self._settle(*arguments)
+        elif verb == "read?":
+            self.send("read!")
+        elif verb == "read!":
+            self._receipts.popleft()()
         else:
             getattr(self.peer, f"on_{verb}")(*arguments)
 

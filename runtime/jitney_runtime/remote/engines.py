@@ -14,6 +14,7 @@ from jitney_runtime.core.engine import Engine, Lease, OnDone, Snapshot, Ticket, 
 from jitney_runtime.core.errors import DeviceError, NotReadyError, OverloadedError, UnknownSequenceError
 from jitney_runtime.core.request import Interval, Request, Result, Stack, StackedAnswers
 from jitney_runtime.core.stats import ModelStats
+from jitney_runtime.remote.backlog import Backlog, bytes_in_group, bytes_in_results, must_cross
 from jitney_runtime.remote.channel import Channel, portable
 
 FULL_POLL_SECONDS = 0.005
@@ -80,7 +81,8 @@ class Borrower:
 
     channel: Channel
 
-    def __init__(self) -> None:
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog = backlog
         self.engines: dict[int, RemoteEngine] = {}
         self.tickets: dict[int, _Sent] = {}
         self._numbers = count()
@@ -89,6 +91,8 @@ class Borrower:
         ticket = _Sent(self, next(self._numbers), group, on_done)
         if self.channel.is_lost:
             ticket.fail(NotReadyError("the model's process has died, and is being restarted"))
+        elif not self._backlog.admit(self.channel, bytes_in_group(group), must_cross(group)):
+            asyncio.get_running_loop().call_soon(ticket.fail, self._backlog.refusal())
         elif ticket.open_places:
             self.tickets[ticket.number] = ticket
             self.channel.send("submit", ticket.number, engine, group)
@@ -121,11 +125,12 @@ class Borrower:
 class _Running:
     """A borrower's ticket, as the lender holds it."""
 
-    __slots__ = ("lease", "open_places", "ticket", "timelines")
+    __slots__ = ("lease", "must_cross", "open_places", "ticket", "timelines")
     ticket: Ticket
 
     def __init__(self, engine: Engine, group: Sequence[Request]) -> None:
         self.lease = engine.lease()
+        self.must_cross = must_cross(group)
         self.open_places = set(range(len(group)))
         self.timelines = _timelines(group)
         for intervals in self.timelines.values():
@@ -137,9 +142,9 @@ class Lender:
 
     channel: Channel
 
-    def __init__(self, find: Callable[[int], Engine | None]) -> None:
+    def __init__(self, find: Callable[[int], Engine | None], backlog: Backlog) -> None:
         """`find` gives an engine by its number, for one that is no longer held for the borrower."""
-        self._find = find
+        self._find, self._backlog = find, backlog
         self._held: dict[int, tuple[Engine, Lease]] = {}
         self._running: dict[int, _Running] = {}
         self._told_full: WeakSet[Engine] = WeakSet()
@@ -181,8 +186,11 @@ class Lender:
 
     def _on_done(self, ticket: int, number: int, engine: Engine, places: Sequence[int], results: Any) -> None:
         self.note_work()
-        timelines = self._running[ticket].timelines
-        if type(results) is not StackedAnswers:
+        running = self._running[ticket]
+        timelines = running.timelines
+        if not self._backlog.admit(self.channel, bytes_in_results(results), running.must_cross):
+            results = [self._backlog.refusal()] * len(places)
+        elif type(results) is not StackedAnswers:
             results = [portable(each) if isinstance(each, Exception) else each for each in results]
         if self._told_full:
             self._tell_room(number, engine)

@@ -15,6 +15,7 @@ from jitney_runtime.core.engine import Engine
 from jitney_runtime.core.errors import NotReadyError
 from jitney_runtime.core.repository import Entry, IndexLine, Repository, Versions
 from jitney_runtime.core.stats import GpuReading
+from jitney_runtime.remote.backlog import Backlog
 from jitney_runtime.remote.channel import Channel, LostError
 from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
 
@@ -46,8 +47,9 @@ class _View(NamedTuple):
 class Publisher:
     """Lends a repository to every front that calls at the switchboard."""
 
-    def __init__(self, repository: Repository, switchboard: socket.socket) -> None:
+    def __init__(self, repository: Repository, switchboard: socket.socket, budget_bytes: int) -> None:
         self.repository = repository
+        self.backlog = Backlog(budget_bytes)
         self.desks: set[_Desk] = set()
         self.engines: dict[int, Engine] = {}
         self._numbers: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
@@ -129,7 +131,7 @@ class _Desk(Lender):
     """Serves one front."""
 
     def __init__(self, publisher: Publisher) -> None:
-        super().__init__(lambda number: publisher.engines.get(number))
+        super().__init__(lambda number: publisher.engines.get(number), publisher.backlog)
         self._publisher = publisher
         self._described: set[int] = set()
         self._shown: _View | None = None
@@ -167,8 +169,9 @@ class _Desk(Lender):
 class RemoteRepository(Repository):
     """It outlives the engine's process: while that restarts, every model is loading."""
 
-    def __init__(self, switchboard: socket.socket) -> None:
+    def __init__(self, switchboard: socket.socket, budget_bytes: int) -> None:
         super().__init__()
+        self.backlog = Backlog(budget_bytes)
         self.is_known = asyncio.Event()
         self._switchboard = switchboard
         self._link = _Link(self, switchboard)
@@ -231,7 +234,7 @@ class _Link(Borrower):
     """To one life of the engine's process. The switchboard holds the call until there is one to take it."""
 
     def __init__(self, repository: RemoteRepository, switchboard: socket.socket) -> None:
-        super().__init__()
+        super().__init__(repository.backlog)
         self._repository = repository
         self._serving: set[Engine] = set()
         self._is_answered = False

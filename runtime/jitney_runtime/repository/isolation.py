@@ -16,6 +16,7 @@ from jitney_runtime.core.engine import Engine, Snapshot
 from jitney_runtime.core.stats import ModelStats
 from jitney_runtime.core.threads import background, tune_interpreter
 from jitney_runtime.loading.load import Host
+from jitney_runtime.remote.backlog import Backlog
 from jitney_runtime.remote.channel import Channel, LostError
 from jitney_runtime.remote.children import Child, Death, Main, leave_at_fault
 from jitney_runtime.remote.engines import Borrower, Lender, RemoteEngine
@@ -34,6 +35,7 @@ class Isolation:
     """Given to a keeper that may start processes."""
 
     prepare_child: Callable[[], None]
+    budget_bytes: int  # for tensors on their way to a child, or back
     crashed: frozenset[str] = field(default_factory=frozenset)  # the models that have ended an earlier process
 
     def is_for(self, spec: Spec) -> bool:
@@ -65,7 +67,8 @@ async def attempt_apart(
     on_death: Callable[[IsolatedEngine, Death], None],
 ) -> Attempt:
     """As `attempt_load`. `on_death` is called if the process ends after the load, without being closed."""
-    owner = _Owner(isolation, host.stats, partial(_serve, source, stamps, options, host.models, settle_seconds))
+    main = partial(_serve, source, stamps, options, host.models, settle_seconds, isolation.budget_bytes)
+    owner = _Owner(isolation, host.stats, main)
     try:
         attempt, description = await owner.channel.ask("load")
     except LostError:
@@ -97,7 +100,7 @@ def _log_death(source: Source, child: Child, death: Death) -> None:
 
 class _Owner(Borrower):
     def __init__(self, isolation: Isolation, stats: ModelStats, main: Main) -> None:
-        super().__init__()
+        super().__init__(Backlog(isolation.budget_bytes))
         self.is_wanted = True
         self.child = Child("isolated", isolation.prepare_child, main, self)
         self.channel = self.child.channel
@@ -124,8 +127,8 @@ class _Owner(Borrower):
 class _Tenant(Lender):
     """The child's side."""
 
-    def __init__(self, load: Callable[[], Attempt]) -> None:
-        super().__init__(lambda number: self.engine)
+    def __init__(self, load: Callable[[], Attempt], budget_bytes: int) -> None:
+        super().__init__(lambda number: self.engine, Backlog(budget_bytes))
         self.engine: Engine | None = None
         self.has_ended = asyncio.Event()
         self._load = load
@@ -161,11 +164,17 @@ class _Tenant(Lender):
 
 
 async def _serve(
-    source: Source, stamps: Stamps, options: Options, models: int, settle_seconds: float, end: socket.socket
+    source: Source,
+    stamps: Stamps,
+    options: Options,
+    models: int,
+    settle_seconds: float,
+    budget_bytes: int,
+    end: socket.socket,
 ) -> None:
     reports = MemoryReports(options.report_folder, lambda: filter(None, [tenant.engine]), options.model_dump())
     host = Host(models=models, on_shortage=reports.write, on_fault=leave_at_fault, isolates=lambda spec: False)
-    tenant: _Tenant = _Tenant(partial(attempt_load, source, stamps, options, host, settle_seconds))
+    tenant: _Tenant = _Tenant(partial(attempt_load, source, stamps, options, host, settle_seconds), budget_bytes)
     tenant.channel = Channel(end, tenant)
     tune_interpreter()
     await tenant.has_ended.wait()

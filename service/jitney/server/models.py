@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from jitney.serving.budget import budget_bytes
 from jitney.settings import Settings
 from jitney.telemetry.logs import configure_logging
 from jitney_runtime.core.repository import Repository
@@ -31,7 +32,9 @@ def open_keeper(
     from jitney_runtime.repository.isolation import Isolation
     from jitney_runtime.repository.keeper import Keeper
 
-    isolation = None if crashed is None or sys.platform != "linux" else Isolation(configure_logging, frozenset(crashed))
+    isolation = None
+    if crashed is not None and sys.platform == "linux":
+        isolation = Isolation(configure_logging, budget_bytes(settings), frozenset(crashed))
     return Keeper(models or [str(files("jitney") / "examples")], settings, settings.models_may_come, isolation)
 
 

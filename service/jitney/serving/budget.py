@@ -28,6 +28,10 @@ def limits_of(settings: Settings, cgroup_bytes: int | None) -> tuple[int, int]:
     return limit, min(settings.max_total_body_bytes, limit * 3 // 8)
 
 
+def budget_bytes(settings: Settings) -> int:
+    return limits_of(settings, memory_limit())[0]
+
+
 class Budget:
     """Each front writes only its own slot of the memory, so there is no lock for a dead one to keep."""
 

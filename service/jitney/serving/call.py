@@ -33,6 +33,7 @@ from jitney_runtime.core.errors import (
     UnknownSequenceError,
     shorten,
 )
+from jitney_runtime.core.footprint import bytes_in
 from jitney_runtime.core.request import Interval, Request, Result
 from jitney_runtime.core.room import RoomWantedError, room_for
 from jitney_runtime.core.stats import RequestCounts
@@ -132,7 +133,7 @@ class Call:
         if isinstance(result, Exception):
             self.refuse(result)
             return
-        nbytes = sizes.bytes_in(result)
+        nbytes = bytes_in(result)
         if nbytes <= 2 * SMALL_BYTES and len(result) <= 16:
             self._step(self._encode, result, False, self._succeed)
         elif self._keep(self._input_bytes + 2 * nbytes):
@@ -233,7 +234,7 @@ class Call:
         return self._timed("decode", self._decoder.decode, body, self._headers)
 
     def _count_and_submit(self, decoded: Decoded) -> None:
-        self._input_bytes = sizes.bytes_in(decoded.request.items) + len(self._body)
+        self._input_bytes = bytes_in(decoded.request.items) + len(self._body)
         self._holding.hold_body(0)
         self._holding.hold(self._input_bytes)
         self._submit(decoded)

@@ -24,6 +24,7 @@ from jitney.serving.sizes import SMALL_BYTES
 from jitney.telemetry.tracing import ASKS_FOR_TIMING
 from jitney_runtime.core.engine import Engine, Ticket
 from jitney_runtime.core.errors import JitneyError
+from jitney_runtime.core.footprint import bytes_in
 from jitney_runtime.core.request import Result, Stack, StackedAnswers
 from jitney_runtime.core.stats import RequestCounts
 
@@ -162,7 +163,7 @@ class Group(Generic[C]):
             stack, fits = template.read(bodies)
             if stack.size:
                 holding = Holding(service.budget)
-                if not holding.try_to_hold(sizes.bytes_in([stack.tensors]) + stack.size * sizes.CALL_BYTES):
+                if not holding.try_to_hold(bytes_in([stack.tensors]) + stack.size * sizes.CALL_BYTES):
                     break
                 flight = _Flight(self, engine, entry.requests, template, list(compress(callers, fits)), holding)
                 self._flights.append(flight)

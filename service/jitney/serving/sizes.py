@@ -1,9 +1,5 @@
 """The sizes that decide where a call's steps run, and how much memory each takes, for the budget."""
 
-from collections.abc import Sequence
-
-from jitney_runtime.core.datatypes import Tensors
-
 # Up to this size, a body is decoded and an answer encoded on the event loop. Larger ones go to a thread.
 SMALL_BYTES = 64 * 1024
 HUGE_BYTES = 8 * 2**20  # bodies past this take turns on one thread
@@ -15,8 +11,6 @@ DECODED_TIMES = 4
 # Deflate's greatest ratio.
 INFLATED_TIMES = 1032
 CALL_BYTES = 4096
-ARRAY_BYTES = 256
-STRING_BYTES = 64
 
 
 def bytes_to_decode(body_bytes: int) -> int:
@@ -26,13 +20,3 @@ def bytes_to_decode(body_bytes: int) -> int:
 def bytes_to_inflate(body_bytes: int, max_body_bytes: int) -> int:
     """The pieces, and then the whole."""
     return 2 * min(INFLATED_TIMES * body_bytes, max_body_bytes)
-
-
-def bytes_in(items: Sequence[Tensors]) -> int:
-    nbytes = 0
-    for tensors in items:
-        for array in tensors.values():
-            nbytes += ARRAY_BYTES + array.nbytes
-            if array.dtype.hasobject:
-                nbytes += STRING_BYTES * array.size + sum(map(len, array.flat))
-    return nbytes

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from jitney.server.family.orders import EngineOrders
 from jitney.server.family.reports import Item, Report, Reporter
 from jitney.server.models import load_at_start, open_keeper
+from jitney.serving.budget import budget_bytes
 from jitney.telemetry.figures import Figures, version_figures
 from jitney_runtime.core.errors import JitneyError
 from jitney_runtime.core.repository import Entry, Repository
@@ -57,7 +58,7 @@ async def run_engine(orders: EngineOrders, end: socket.socket) -> int:
     engine.on_stop = keeper.stop
     keeper.unloaded, keeper.on_fault = set(orders.unloaded), leave_at_fault
     keeper.on_unloaded = lambda: parent.send("unloaded", frozenset(keeper.unloaded))
-    publisher = Publisher(keeper, socket.socket(fileno=orders.switchboard))
+    publisher = Publisher(keeper, socket.socket(fileno=orders.switchboard), budget_bytes(settings))
     parent.send("found", list(keeper.models))
     tune_interpreter()
 

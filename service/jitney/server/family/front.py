@@ -11,7 +11,7 @@ from jitney.server import ports
 from jitney.server.family.orders import FrontOrders
 from jitney.server.family.reports import Item, Report, Reporter
 from jitney.server.transports import Transports
-from jitney.serving.budget import Budget
+from jitney.serving.budget import Budget, budget_bytes
 from jitney.serving.service import Service
 from jitney.telemetry.figures import UNKNOWN_MODEL, Figures
 from jitney_runtime.core.errors import JitneyError
@@ -24,7 +24,7 @@ class _Front:
     """The parent's peer."""
 
     def __init__(self, orders: FrontOrders, parent: Channel) -> None:
-        self.repository = RemoteRepository(socket.socket(fileno=orders.switchboard))
+        self.repository = RemoteRepository(socket.socket(fileno=orders.switchboard), budget_bytes(orders.settings))
         self.parent = parent
         service = self.service = Service(self.repository, orders.settings, orders.keys)
         service.budget = Budget(orders.settings, mmap.mmap(orders.budget, 0), orders.slot)
