@@ -101,12 +101,13 @@ def busy_model(tmp_path_factory):
 
 def test_limits_are_settings_and_a_full_queue_says_when_to_retry(busy_model, lane):
     with serving(busy_model, "--max-queue-rows", 2, *lane, JITNEY_MAX_BODY_BYTES="200") as server:
+        # First, since a front may take a queue for full a moment after it has emptied.
+        assert server.post("busy", b" " * 201).status == server.post("busy", iter([b" " * 150] * 2)).status == 413
         admitted = [occupy(server), server.connect().send(busy_request(1)), server.connect().send(busy_request(2))]
         wait_for(lambda: server.metric("jitney_queue_rows") == 2)
         refused = server.connect().send(busy_request(3)).receive()
         assert (refused.status, refused.headers["Retry-After"], "queue is full" in refused.error) == (503, "1", True)
         assert [connection.receive().status for connection in admitted] == [200] * 3
-        assert server.post("busy", b" " * 201).status == server.post("busy", iter([b" " * 150] * 2)).status == 413
 
 
 def test_sigterm_fails_readiness_keeps_serving_finishes_its_work_and_exits_zero(busy_model, lane):
