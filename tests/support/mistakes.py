@@ -43,6 +43,10 @@ def summed(server, measure):
     return total
 
 
+def cpu_seconds(server):
+    return summed(server, lambda process: sum(process.cpu_times()[:2]))
+
+
 def megabytes(server):
     """What the processes have taken for themselves, so not the libraries' code."""
     return summed(server, lambda process: (info := process.memory_info()).rss - info.shared) / 2**20

@@ -6,6 +6,8 @@ from jitney_runtime.core.datatypes import Tensors
 
 ARRAY_BYTES = 256
 STRING_BYTES = 64
+# Room is kept for calls that hold less than this, so that large ones cannot shut them out.
+LITTLE_BYTES = 2**19
 
 
 def bytes_in(items: Sequence[Tensors]) -> int:

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from jitney_runtime.core.errors import OverloadedError
-from jitney_runtime.core.footprint import bytes_in
+from jitney_runtime.core.footprint import LITTLE_BYTES, bytes_in
 from jitney_runtime.core.request import Request, Result, Stack, StackedAnswers
 from jitney_runtime.remote.channel import Channel
-
-# A message under this size is always sent, so that large ones cannot shut ordinary calls out.
-LITTLE_BYTES = 2**19
 
 
 class Backlog:

@@ -9,10 +9,10 @@ from starlette.types import Receive, Scope, Send
 
 from jitney.http.connection import PIECE_BYTES, refusal_of
 from jitney.protocols.wire import QUERY, Headers, Reply, WireFormat
-from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import HUNG_UP, Call
 from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
+from jitney_runtime.core.footprint import LITTLE_BYTES
 
 
 async def serve_call(

@@ -18,12 +18,12 @@ from jitney.protocols.bodies import media
 from jitney.protocols.open_inference.oip import OipDecoder
 from jitney.protocols.predicting.forms import FormsDecoder
 from jitney.protocols.wire import Headers, Reply, WireFormat
-from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import Call, given_id
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
 from jitney.serving.routes import Route, Target, invocation_route
 from jitney.serving.service import Service
 from jitney.serving.sizes import SMALL_BYTES
+from jitney_runtime.core.footprint import LITTLE_BYTES
 
 _FOR_UVICORN = frozenset([b"transfer-encoding", b"content-encoding", b"expect"])
 # The name is printable ASCII without `"`, `#`, `?` or a slash, even an escaped one. FastAPI gets any other.

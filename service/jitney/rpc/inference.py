@@ -10,7 +10,6 @@ from typing import Any
 from jitney.protocols.open_inference.grpc_infer import GrpcDecoder, parse
 from jitney.protocols.wire import Headers, Reply
 from jitney.rpc.contexts import Context, abort, headers_of, read_message, reading, text_of
-from jitney.serving.budget import LITTLE_BYTES
 from jitney.serving.call import Call, count_refusal
 from jitney.serving.failures import UnauthorizedError
 from jitney.serving.groups import Gatherer, Group, Kind, kind_of
@@ -18,6 +17,7 @@ from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
 from jitney.serving.sizes import SMALL_BYTES
 from jitney_runtime.core.errors import ExpiredError, JitneyError
+from jitney_runtime.core.footprint import LITTLE_BYTES
 from jitney_runtime.core.messages import messages
 
 MAX_UNANSWERED_ON_A_STREAM = 256

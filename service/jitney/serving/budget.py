@@ -8,11 +8,10 @@ from time import monotonic
 from jitney.settings import Settings
 from jitney_runtime.core.cores import memory_limit
 from jitney_runtime.core.errors import OverloadedError
+from jitney_runtime.core.footprint import LITTLE_BYTES
 
 SLOT_BYTES = 16
 USUAL_LIMIT = 2**30
-# The last eighth of the budget is kept for calls that hold less than this, so that large ones cannot shut them out.
-LITTLE_BYTES = 2**19
 LONGEST_WAIT_SECONDS = 10
 POLL_SECONDS = 0.01
 
@@ -107,6 +106,7 @@ class Holding:
         counted, reserve = min(nbytes, budget.limit // 2), budget.limit // 8
         if counted > self._rest and not by_force:
             others = sum(budget.rest) - self._rest
+            # The last eighth is kept for little calls.
             room = budget.limit - (reserve if nbytes > LITTLE_BYTES else 0)
             # Bodies wait here to be decoded, so they alone must never be what keeps a call out.
             if others > reserve and others + counted + budget.body_bytes() > room:

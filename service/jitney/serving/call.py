@@ -17,7 +17,7 @@ from jitney.protocols.open_inference.oip import OipDecoder
 from jitney.protocols.text_apis.vectors import ForOpenAiSdkError
 from jitney.protocols.wire import Decoded, Decoder, Headers, Reply
 from jitney.serving import sizes
-from jitney.serving.budget import LITTLE_BYTES, Holding
+from jitney.serving.budget import Holding
 from jitney.serving.failures import classify, error_reply, message_of
 from jitney.serving.routes import Route, Target
 from jitney.serving.service import Service
@@ -33,7 +33,7 @@ from jitney_runtime.core.errors import (
     UnknownSequenceError,
     shorten,
 )
-from jitney_runtime.core.footprint import bytes_in
+from jitney_runtime.core.footprint import LITTLE_BYTES, bytes_in
 from jitney_runtime.core.request import Interval, Request, Result
 from jitney_runtime.core.room import RoomWantedError, room_for
 from jitney_runtime.core.stats import RequestCounts

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jitney_runtime.core.footprint import LITTLE_BYTES
 from jitney_runtime.core.request import Request, Stack
-from jitney_runtime.remote.backlog import LITTLE_BYTES, Backlog, must_cross
+from jitney_runtime.remote.backlog import Backlog, must_cross
 from jitney_runtime.remote.channel import Channel
 
 LIMIT = 16 * LITTLE_BYTES

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import mistakes
 from tests.support.family import members
-from tests.support.mistakes import family_of, megabytes, summed
+from tests.support.mistakes import cpu_seconds, family_of, megabytes
 from tests.support.servers import binary_body, body_of, post_bytes, serving, wait_for
 
 pytestmark = pytest.mark.slow
@@ -43,11 +43,13 @@ def paused(processes):
 
 
 def wait_until_idle(server):
-    def cpu_seconds():
-        return summed(server, lambda process: sum(process.cpu_times()[:2]))
-
     readings = []
-    wait_for(lambda: readings.append(cpu_seconds()) or (len(readings) > 30 and readings[-1] - readings[-30] < 0.02))
+
+    def is_idle():
+        readings.append(cpu_seconds(server))
+        return len(readings) > 30 and readings[-1] - readings[-30] < 0.02
+
+    wait_for(is_idle)
 
 
 def test_results_do_not_pile_up_for_a_process_that_does_not_read(sides):

@@ -19,7 +19,7 @@ from jitney.serving.budget import SLOT_BYTES, Budget, Holding, limits_of
 from jitney.settings import Settings
 from jitney_runtime import OverloadedError
 from tests.support import mistakes
-from tests.support.mistakes import Watch, megabytes, summed
+from tests.support.mistakes import Watch, cpu_seconds, megabytes
 from tests.support.servers import body_of, post_bytes, serving, wait_for
 from tests.support.task_models import file_of
 from tests.support.traffic import added
@@ -100,10 +100,6 @@ def started(folder):
 def server(started):
     yield started
     wait_for(lambda: started.metric("jitney_held_bytes") == 0)
-
-
-def cpu_seconds(server):
-    return summed(server, lambda process: sum(process.cpu_times()[:2]))
 
 
 def test_bodies_of_the_wrong_shape_are_freed_at_the_reply(server):
